@@ -51,33 +51,45 @@ def find_records(files: Sequence[Path], ids: Set[str]) -> dict[str, Record]:
             partial.write_text(found)
             partial.replace(saved)
         records |= {key: Record(*row) for key, row in json.loads(saved.read_text()).items()}
+    if not records:
+        others = f" or the other {len(files) - 1} files" if len(files) > 1 else ""
+        raise InputError(f"none of the photos' ids, such as {min(ids)}, is in {files[0]}{others}")
     return records
 
 
 def _scan(file: Path, ids: Set[str]) -> Iterator[tuple[str, Record]]:
-    wanted = {key.encode() for key in ids}
-    width = 0
+    # An extract that went through a data frame may have its ids quoted, or 12 as 12.0.
+    wanted = {form.format(key).encode(): key for key in ids for form in ("{}", '"{}"', "{}.0")}
+    unfound, width = set(ids), 0
     for number, line in enumerate(_lines(file), 1):
         if not width and line.strip():
             width = line.count(b"\t") + 1
-            if width not in _LAYOUTS:
-                raise InputError(
-                    f"{file}: YFCC100M's metadata has 23 or 25 tab-separated columns, "
-                    f"but line {number} has {width}"
-                )
-            id_column, tags_column, address_column = _LAYOUTS[width]
+            id_column, tags_column, address_column = _layout(line, f"line {number} of {file}")
         # Nearly every row is unwanted, so split no more of it than it takes to tell.
         head = line.split(b"\t", 2)
-        if not width or len(head) < 3 or head[id_column] not in wanted:
+        if not width or len(head) < 3 or (key := wanted.get(head[id_column])) not in unfound:
             continue
-        cells = line.decode(errors="replace").split("\t")
+        cells = [cell.strip('"') for cell in line.decode(errors="replace").split("\t")]
         if len(cells) != width:
             raise InputError(f"{file}: line {number} has {len(cells)} columns instead of {width}")
         text = ", ".join(map(unquote_plus, cells[tags_column].split(",")))
-        yield cells[id_column], Record(text, cells[address_column])
-        wanted.remove(head[id_column])
-        if not wanted:
+        yield key, Record(text, cells[address_column])
+        unfound.remove(key)
+        if not unfound:
             return
+    if not width:
+        raise InputError(f"{file} is empty")
+
+
+def _layout(line: bytes, place: str) -> tuple[int, int, int]:
+    cells = line.split(b"\t")
+    if len(cells) not in _LAYOUTS and not cells[-1].strip():
+        cells.pop()  # a tab at the end of the line
+    if len(cells) not in _LAYOUTS:
+        raise InputError(
+            f"YFCC100M's metadata has 23 or 25 tab-separated columns, but {place} has {len(cells)}"
+        )
+    return _LAYOUTS[len(cells)]
 
 
 def _lines(file: Path) -> Iterator[bytes]:

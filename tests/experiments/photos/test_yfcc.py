@@ -31,6 +31,22 @@ def test_reads_both_layouts_compressed_or_not(tmp_path, columns, suffix):
     }
 
 
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda row: '"' + row.rstrip().replace("\t", '"\t"') + '"\r\n',
+        lambda row: row.replace("12\t", "12.0\t", 1),
+        lambda row: row.replace("\n", "\t\n"),
+    ],
+    ids=["quoted", "ids as floats", "tab at the end"],
+)
+@pytest.mark.parametrize("columns", [23, 25])
+def test_reads_an_extract_that_was_saved_again(tmp_path, columns, resave):
+    file = tmp_path / "metadata"
+    file.write_text(resave(yfcc_row(12, "sand,sea", "http://a.invalid/1.jpg", columns)))
+    assert find_records([file], {"12"}) == {"12": Record("sand, sea", "http://a.invalid/1.jpg")}
+
+
 def test_memory_does_not_grow_with_the_file(tmp_path):
     file = tmp_path / "metadata.gz"
     file.write_bytes(gzip.compress((yfcc_row(1, "a" * 2000) * 10_000 + yfcc_row(2, "b")).encode()))
@@ -56,13 +72,15 @@ def test_a_file_is_scanned_again_only_if_it_or_the_ids_change(tmp_path, monkeypa
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a", b"id,tags\n", "23 or 25 tab-separated columns, but line 1 has 1"),
+        ("a", b"id,tags\n", "23 or 25 tab-separated columns, but line 1 of .* has 1"),
+        ("a", b"\n", "is empty"),
+        ("a", yfcc_row("4.4E+09").encode(), "none of the photos' ids, such as 2, is in"),
         ("a", (yfcc_row(1) + "2\tcut\tshort").encode(), "line 2 has 3 columns instead of 23"),
         ("a.gz", gzip.compress(yfcc_row(1).encode())[:-12], "damaged or incomplete"),
         ("a.bz2", b"plain text", "damaged or incomplete"),
         ("a.xz", b"plain text", "damaged or incomplete"),
     ],
-    ids=["other table", "short row", "cut gz", "not bz2", "not xz"],
+    ids=["other table", "empty", "rounded ids", "short row", "cut gz", "not bz2", "not xz"],
 )
 def test_bad_metadata_is_refused(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
