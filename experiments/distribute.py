@@ -9,9 +9,11 @@ import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from .errors import InputError
+
+T = TypeVar("T")
 
 # The strategy of the running command, if it has one.
 _strategy: Any = None
@@ -71,6 +73,11 @@ def from_chief(content: bytes) -> bytes:
     size = first_replicas(np.array([len(content)]))[0]
     padded = np.frombuffer(content[:size].ljust(size + 1), np.uint8)
     return first_replicas(padded)[:size].astype(np.uint8).tobytes()
+
+
+def chiefs(value: T) -> T:
+    """Return the chief's JSON value, so that workers whose rounding differs decide alike."""
+    return json.loads(from_chief(json.dumps(value).encode()))
 
 
 def describe_device(args: argparse.Namespace) -> str:

@@ -57,8 +57,8 @@ class ResultStore:
         return tuple(_comparable(_cell(identity[name])) for name in names) in self._keys[names]
 
     def add(self, row: Mapping[str, Any]) -> None:
-        """Save one more row."""
-        self._rows.append({name: _cell(value) for name, value in row.items()})
+        """Save one more row: the chief's on every worker, since tuning goes by these rows."""
+        self._rows.append(distribute.chiefs({name: _cell(value) for name, value in row.items()}))
         self._keys.clear()
         self._write(RESULTS, self._csv())
 

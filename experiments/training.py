@@ -127,7 +127,7 @@ class Trainer:
                 if validate is None:
                     continue
                 self._finalize()
-                errors.append(float(np.nan_to_num(validate(), nan=np.inf)))
+                errors.append(distribute.chiefs(float(np.nan_to_num(validate(), nan=np.inf))))
                 since_best = epoch - int(np.argmin(errors))
                 if since_best == 0:
                     best_weights = self.model.get_weights()

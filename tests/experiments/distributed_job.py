@@ -1,11 +1,17 @@
 """What test_distribute.py runs in processes of their own, since devices are fixed at start-up."""
 
+import argparse
 import functools
+import json
+import os
 import sys
+import tempfile
+from pathlib import Path
 
 import keras
 import numpy as np
 from dynamic_kernels_experiments import cli, distribute
+from dynamic_kernels_experiments.runner import Run, run_grid
 from dynamic_kernels_experiments.training import Schedule, Trainer
 
 import contextual_neurons as cn
@@ -43,6 +49,18 @@ def train(case):
     return trainer.model, errors[1] / errors[0]
 
 
+def disagree(strategy):
+    """Return what a worker goes by when only the chief sees the error fall and a score of 1."""
+    is_chief = json.loads(os.environ["TF_CONFIG"]).get("task", {}).get("index", 0) == 0
+    errors = iter([3, 2, 1] if is_chief else [1, 2, 3])
+    trainer = Trainer(lambda: keras.Sequential([keras.Input((5,)), keras.layers.Dense(1)]), "mse")
+    fit = trainer.fit([X], Y, Schedule(3, 64, 0.01), seed=0, validate=errors.__next__)
+    with tempfile.TemporaryDirectory() as folder:
+        args = argparse.Namespace(command="trial", out=Path(folder), strategy=strategy)
+        rows = run_grid(args, [Run({}, "x", 0)], lambda run: {"score": int(is_chief)})
+    return {"validation errors": fit.errors, "scores": rows.score}
+
+
 def flat(weights):
     return np.concatenate([np.ravel(weight) for weight in weights])
 
@@ -66,6 +84,7 @@ if __name__ == "__main__":
             local = distribute.strategy().experimental_local_results
             copies = [local(weight.value) for weight in model.weights]
             saved[case] = [flat(replica) for replica in zip(*copies, strict=True)]
+        saved |= disagree(args.strategy)
         args.run(args)
         args.runs = 2  # resuming: workers must skip the run that only the chief has on disk
         args.run(args)

@@ -11,9 +11,22 @@ import pytest
 from dynamic_kernels_experiments import artificial
 from dynamic_kernels_experiments.cli import main
 
-from . import distributed_job
+from experiments.photos import features
 
-COMMAND = "artificial --hidden 0 --alpha 0 --epochs 1 --runs 1"
+from . import distributed_job
+from .photos.conftest import ColourBackbone
+from .photos.samples import write_folder, write_vectors
+
+COMMAND = "geo100 --data data --vectors vectors --models additive --hidden 1 --runs 1 --epochs 20"
+
+
+@pytest.fixture
+def photos(tmp_path, monkeypatch):
+    """Photos whose features are cached already, so that no process needs a backbone."""
+    monkeypatch.setenv("DYNAMIC_KERNELS_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(features, "load_backbone", lambda name: ColourBackbone())
+    write_vectors(tmp_path / "vectors", 4)
+    features.extract_features(list(write_folder(tmp_path / "data").rglob("*.jpg")), "resnet50v2")
 
 
 def free_address():
@@ -31,7 +44,7 @@ def run_jobs(strategy, folder):
     jobs = [
         subprocess.Popen(
             [sys.executable, distributed_job.__file__, f"{i}.npz", *COMMAND.split()]
-            + ["--models", "x", "--strategy", strategy, "--out", f"out{i}"],
+            + ["--strategy", strategy, "--out", f"out{i}"],
             cwd=folder,
             env={**os.environ, "TF_CONFIG": json.dumps(config), "no_proxy": "127.0.0.1"},
         )
@@ -46,13 +59,17 @@ def run_jobs(strategy, folder):
 
 
 @pytest.mark.parametrize("strategy", ["mirrored", "multi-worker"])
-def test_two_replicas_train_as_one(strategy, tmp_path):
+def test_two_replicas_train_as_one(strategy, photos, tmp_path):
     machines = run_jobs(strategy, tmp_path)
     for case in distributed_job.CASES:
         first, second = np.concatenate([saved[case] for saved in machines])
         np.testing.assert_array_equal(first, second, err_msg=case)
         assert machines[0][f"{case} error"] < 0.8, case
         assert machines[0][f"{case} orthogonality"] <= 1e-2, case
+
+    for saved in machines:
+        assert list(saved["validation errors"]) == [3, 2, 1]
+        assert list(saved["scores"]) == [1]
 
     alone, _ = distributed_job.train("chain")
     expected = distributed_job.flat(alone.get_weights())
@@ -72,8 +89,8 @@ def test_mixed_precision_trains_and_is_then_switched_off(tmp_path, monkeypatch):
         return score(trainer, *arguments)
 
     monkeypatch.setattr(artificial, "score", spy)
-    flags = f"--models additive --hidden 1 --mixed-precision --out {tmp_path}"
-    assert main(f"{COMMAND} {flags}".split()) == 0
+    flags = "--models additive --hidden 1 --alpha 0 --epochs 1 --runs 1 --mixed-precision"
+    assert main(["artificial", *flags.split(), "--out", str(tmp_path)]) == 0
     assert policies in (["bfloat16", "float32"], ["float16", "float32"])
     assert pd.read_csv(tmp_path / "results.csv").accuracy[0] > 85
     assert keras.config.dtype_policy().name == "float32"
