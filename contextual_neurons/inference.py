@@ -34,7 +34,7 @@ def compile_inference(model: keras.Layer) -> Callable[[Any], Any]:
         ```
     """
     checks.require_extra("numba", "fast", "compile_inference")
-    from .compiled.stages import contextual_stage, stock_stage
+    from .compiled.stages import chain, contextual_stage, stock_stage
 
     if not isinstance(model, keras.Layer):
         raise ValueError(f"`model` must be a Keras model or layer. Received: model={model!r}")
@@ -48,7 +48,7 @@ def compile_inference(model: keras.Layer) -> Callable[[Any], Any]:
         found = [skipping.get(layer) or stock_stage(layer) for layer in stack]
         stages = [stage for stage in found if stage]
         if len(stages) == len(stack):
-            return _run_stages(model, stages)
+            return _checked(model, chain(stack, stages))
 
     def divert(layer: ContextualLayer, inputs: Tensor) -> Tensor:
         outputs = skipping[layer](ops.convert_to_numpy(inputs))
@@ -78,7 +78,7 @@ def _stack(model: keras.Layer) -> list[keras.Layer] | None:
     return model.layers[1:] if tensor is model.output else None
 
 
-def _run_stages(model: keras.Layer, stages: list[Callable]) -> Callable[[Any], np.ndarray]:
+def _checked(model: keras.Layer, predict: Callable) -> Callable[[Any], np.ndarray]:
     inputs = getattr(model, "inputs", None)
     expected = inputs[0].shape if inputs else None
 
@@ -90,9 +90,7 @@ def _run_stages(model: keras.Layer, stages: list[Callable]) -> Callable[[Any], n
                 f"The model takes a batch of shape {expected or '(batch, ..., inputs)'}. "
                 f"Received: an array of shape {x.shape}"
             )
-        for stage in stages:
-            x = stage(x)
-        return x
+        return predict(x)
 
     return run
 

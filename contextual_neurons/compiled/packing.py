@@ -12,9 +12,8 @@ from ..layers.convolution import ContextualConv
 from . import skipping
 from .memory import aligned_zeros, whole_vectors
 from .simd import LANES
+from .threads import worth_threads
 
-# Below this many connections in a call, waking another thread costs more than it saves.
-_THREADS_FROM = 2**22
 # numba's fallback thread pool aborts the process if two callers enter it at once.
 _pool = threading.Lock()
 
@@ -64,7 +63,7 @@ class SkippingSums:
         if not (rows.flags.c_contiguous and rows.flags.writeable):
             rows = rows.copy()
         outputs = np.empty((len(rows), self._padded_units), rows.dtype)
-        threads = numba.get_num_threads() if len(rows) * self._connections >= _THREADS_FROM else 1
+        threads = numba.get_num_threads() if worth_threads(len(rows), self._connections) else 1
         if threads > 1 and _pool.acquire(blocking=False):
             try:
                 skipping.scan_in_threads(threads, rows, outputs, *self._plan)

@@ -13,6 +13,7 @@ from ..classifier import bipolar_sigmoid
 from ..layers.base import ContextualLayer
 from ..layers.convolution import ContextualConv
 from .packing import SkippingSums, patches
+from .threads import with_one_blas_thread
 
 Stage = Callable[[np.ndarray], np.ndarray]
 
@@ -60,6 +61,21 @@ def stock_stage(layer: keras.Layer) -> Stage | None:
         deviation = np.maximum(np.sqrt(_copy(layer.variance, dtype)), keras.config.epsilon())
         return lambda x: (np.asarray(x, dtype) - mean) / deviation
     return None
+
+
+def chain(stack: list[keras.Layer], stages: list[Stage]) -> Stage:
+    """Returns the layers' stages as one. If most weights are contextual, those get the threads."""
+
+    def run(x: np.ndarray) -> np.ndarray:
+        for stage in stages:
+            x = stage(x)
+        return x
+
+    contextual, dense = (
+        [math.prod(layer.kernel.shape) for layer in stack if isinstance(layer, kind)]
+        for kind in (ContextualLayer, layers.Dense)
+    )
+    return with_one_blas_thread(run, max(contextual)) if 0 < sum(dense) < sum(contextual) else run
 
 
 def _copy(weight: Any, dtype: np.dtype) -> np.ndarray:

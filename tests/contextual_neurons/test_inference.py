@@ -11,9 +11,10 @@ import pytest
 from keras import layers
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import contextual_neurons as cn
-from contextual_neurons.compiled import packing
+from contextual_neurons.compiled import threads
 
 from . import oracle
 from .helpers import (
@@ -77,11 +78,35 @@ def test_threads_share_the_work_without_changing_it(rows, block, monkeypatch):
         pytest.skip("needs two threads")
     layer, x = layer32(20, 70, block=block), normal(rows, 20)
     predict = cn.compile_inference(layer)
-    monkeypatch.setattr(packing, "_THREADS_FROM", 0)
+    monkeypatch.setattr(threads, "_THREADS_FROM", 0)
     monkeypatch.setattr(numba, "get_num_threads", lambda: 3)
     with ThreadPoolExecutor(4) as callers:
         for outputs in callers.map(predict, [x] * 8):
             assert_allclose(outputs, values(layer(x)), atol=1e-5)
+
+
+@pytest.mark.parametrize(("rows", "units", "expected"), [(9, 2, 1), (1, 2, 2), (9, 99, 2)])
+def test_blas_gives_way_only_to_threaded_loops_that_do_most_work(
+    rows, units, expected, monkeypatch
+):
+    seen = []
+
+    def blas_threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    def spy(x):
+        seen.append(blas_threads())
+        return x
+
+    model = keras.Sequential([keras.Input((20,)), layer32(20, 70), keras.layers.Dense(units, spy)])
+    predict = cn.compile_inference(model)
+    monkeypatch.setattr(threads, "_THREADS_FROM", 5 * 20 * 70)
+    with threadpool_limits(2, "blas"):
+        if blas_threads() != {2}:
+            pytest.skip("needs a BLAS whose threads can be set")
+        predict(normal(rows, 20))
+        assert seen[-1] == {expected}
+        assert blas_threads() == {2}
 
 
 @pytest.mark.parametrize("block", [1, 2])
