@@ -38,7 +38,8 @@ class Scorer:
             return _logistic(train, held, tuned["inverse_penalty"])
         trainer = self._trainer(run)
         schedule = Schedule(recipe.epochs, recipe.batch_size, tuned["learning_rate"], recipe.decay)
-        fit = trainer.fit([train.x, train.context], train.labels, schedule, run.seed)
+        targets = keras.utils.to_categorical(train.labels, self._data.classes)
+        fit = trainer.fit([train.x, train.context], targets, schedule, run.seed)
         return {
             "accuracy": _accuracy(trainer.predict([held.x, held.context]), held.labels),
             "parameters": trainer.parameters,
@@ -53,7 +54,9 @@ class Scorer:
             retraction = "cayley" if self._recipe.paper_step else "lazy"
             trainer = Trainer(
                 partial(build_network, run, self._recipe, features, classes),
-                keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+                keras.losses.CategoricalCrossentropy(
+                    from_logits=True, label_smoothing=self._recipe.label_smoothing
+                ),
                 partial(dk.SVDAdam, retraction=retraction),
                 jit_compile=False,
             )

@@ -56,12 +56,13 @@ def candidates(recipe: Recipe, model: str, embedding: int) -> list[Run]:
     """Return the model's tuning runs, which have one hidden layer and the first seed."""
     is_linear = model == "logistic"
     fixed = Setting(embedding, 1, recipe.rank_factor).for_model(model)
+    scales = recipe.logistic_context_scales if is_linear else recipe.context_scales
     return grid(
         [model],
         [0],
         **{name: [value] for name, value in fixed.items()},
         # The scale of a context cannot matter to a network that has none.
-        context_scale=recipe.context_scales[:1] if model == "x" else recipe.context_scales,
+        context_scale=scales[:1] if model == "x" else scales,
         learning_rate=[None] if is_linear else recipe.learning_rates,
         inverse_penalty=recipe.inverse_penalties if is_linear else [None],
     )

@@ -77,7 +77,9 @@ def test_default_runs_the_three_studies_and_resumes(command, scored, tmp_path):
 def test_validation_alone_chooses_the_settings(command, scored, tmp_path):
     assert command("--models", "concat,additive,logistic", "--hidden", "1,3", "--runs", 2) == 0
     recipe, results = RECIPES["tuned"], pd.read_csv(tmp_path / "out/results.csv")
-    assert set(results.context_scale) == {max(recipe.context_scales)}
+    is_linear = results.model == "logistic"
+    assert set(results.context_scale[~is_linear]) == {max(recipe.context_scales)}
+    assert set(results.context_scale[is_linear]) == {max(recipe.logistic_context_scales)}
     assert set(results.learning_rate.dropna()) == {max(recipe.learning_rates)}
     assert set(results.inverse_penalty.dropna()) == {max(recipe.inverse_penalties)}
     trials = pd.Series([run.model for run, validation in scored if validation]).value_counts()
