@@ -29,6 +29,19 @@ class Setting(NamedTuple):
         }
 
 
+class Shape(NamedTuple):
+    """What is tuned on its own. A rate that suits one layer can ruin a deeper network."""
+
+    model: str
+    embedding: int
+    hidden: int
+
+    @classmethod
+    def of(cls, model: str, settings: Mapping[Any, Any]) -> "Shape":
+        hidden = 0 if model == "logistic" else int(settings["hidden"])
+        return cls(model, int(settings["embedding"]), hidden)
+
+
 def settings(args: argparse.Namespace, recipe: Recipe, widths: Sequence[int]) -> list[Setting]:
     """Return the three studies or, if flags name settings, each combination of those."""
     widest = max(widths)
@@ -52,10 +65,10 @@ def runs(chosen: Sequence[Setting], models: Sequence[str], seeds: Sequence[int])
     return list({str(run): run for run in every}.values())
 
 
-def candidates(recipe: Recipe, model: str, embedding: int) -> list[Run]:
-    """Return the model's tuning runs, which have one hidden layer and the first seed."""
-    is_linear = model == "logistic"
-    fixed = Setting(embedding, 1, recipe.rank_factor).for_model(model)
+def candidates(recipe: Recipe, shape: Shape) -> list[Run]:
+    """Return the shape's tuning runs, which have the recipe's rank and the first seed."""
+    model, is_linear = shape.model, shape.model == "logistic"
+    fixed = Setting(shape.embedding, shape.hidden, recipe.rank_factor).for_model(model)
     scales = recipe.logistic_context_scales if is_linear else recipe.context_scales
     return grid(
         [model],
@@ -78,7 +91,7 @@ def tune_and_test(
     """Tune each model on the validation photos, then score the runs on the test photos."""
 
     def measure(run: Run) -> dict[str, Any]:
-        tuned = best[run.model, run.settings["embedding"]]
+        tuned = best[Shape.of(run.model, run.settings)]
         return {**scorer.score(run, tuned, validation=False), **tuned}
 
     run_grid(args, [], measure, options)  # refuses an unfit folder before tuning writes into it
@@ -92,11 +105,11 @@ def _tune(
     scorer: Scorer,
     recipe: Recipe,
     options: Mapping[str, Any],
-) -> dict[tuple[str, int], dict[str, Any]]:
-    """Return the best values on the validation photos, by model and embedding."""
-    pairs = dict.fromkeys((run.model, run.settings["embedding"]) for run in planned)
-    trials = {pair: candidates(recipe, *pair) for pair in pairs}
-    best = {pair: trials[pair][0].settings for pair in pairs}
+) -> dict[Shape, dict[str, Any]]:
+    """Return each shape's best values on the validation photos."""
+    shapes = dict.fromkeys(Shape.of(run.model, run.settings) for run in planned)
+    trials = {shape: candidates(recipe, shape) for shape in shapes}
+    best = {shape: trials[shape][0].settings for shape in shapes}
     if contested := [run for found in trials.values() if len(found) > 1 for run in found]:
         tuning_args = copy.copy(args)
         tuning_args.out = output_folder(args) / "tuning"
@@ -107,8 +120,8 @@ def _tune(
             options,
         )
         ranked = results.sort_values("accuracy", kind="stable", na_position="first")
-        best |= {(row["model"], row["embedding"]): row for row in ranked.to_dict("records")}
+        best |= {Shape.of(row["model"], row): row for row in ranked.to_dict("records")}
     return {
-        pair: {name: None if pd.isna(row[name]) else float(row[name]) for name in TUNED}
-        for pair, row in best.items()
+        shape: {name: None if pd.isna(row[name]) else float(row[name]) for name in TUNED}
+        for shape, row in best.items()
     }

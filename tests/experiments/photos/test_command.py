@@ -82,9 +82,23 @@ def test_validation_alone_chooses_the_settings(command, scored, tmp_path):
     assert set(results.context_scale[is_linear]) == {max(recipe.logistic_context_scales)}
     assert set(results.learning_rate.dropna()) == {max(recipe.learning_rates)}
     assert set(results.inverse_penalty.dropna()) == {max(recipe.inverse_penalties)}
-    trials = pd.Series([run.model for run, validation in scored if validation]).value_counts()
-    assert len(trials) == 3 and trials.nunique() == 1
+    tried = [(run.model, run.settings["hidden"]) for run, validation in scored if validation]
+    trials = pd.Series(tried).value_counts()
+    assert len(trials) == 5 and trials.nunique() == 1
     assert sum(not validation for _, validation in scored) == len(results) == 10
+
+
+def test_each_depth_gets_its_own_rate(command, monkeypatch, tmp_path):
+    slow, fast = RECIPES["tuned"].learning_rates
+
+    def score(self, run, tuned, *, validation):
+        suits = tuned["learning_rate"] == (fast if run.settings["hidden"] == 1 else slow)
+        return {"accuracy": 50 + suits, "parameters": 2e6, "seconds": 2, "seconds_per_epoch": 1}
+
+    monkeypatch.setattr(Scorer, "score", score)
+    assert command("--models", "concat", "--hidden", "1,3", "--runs", 1) == 0
+    results = pd.read_csv(tmp_path / "out/results.csv").set_index("hidden")
+    assert results.learning_rate.to_dict() == {1: fast, 3: slow}
 
 
 @pytest.mark.parametrize("flags", ["--models logistic", "--models x,logistic --hidden 0,1"])
