@@ -34,6 +34,13 @@ def positive_or_none(name: str, value: Any) -> float | None:
     return float(value)
 
 
+def rank_or_factor(rank: Any, rank_factor: Any) -> None:
+    if rank is not None and rank_factor is not None:
+        raise ValueError(
+            f"Give `rank` or `rank_factor`, not both. Received: {rank=}, {rank_factor=}"
+        )
+
+
 def dropout_rate(name: str, value: Any) -> float:
     if not isinstance(value, Real) or not 0 <= float(value) < 1:
         raise ValueError(f"`{name}` must be at least 0 and below 1. Received: {name}={value!r}")

@@ -61,12 +61,12 @@ class FactoredKernel:
 
     def expand(self, a: Tensor, context: Tensor | None, mask: Tensor | None = None) -> Tensor:
         """(a ⊙ s*)Vᵀ + bias, for a = xU."""
-        s_star = spread_over(ops.cast(self.singular_values(context, mask), a.dtype), a)
+        s_star = spread(ops.cast(self.singular_values(context, mask), a.dtype), len(a.shape))
         return self.add_bias(self._times(a * s_star, self.v, transpose=True), context)
 
     def add_bias(self, h: Tensor, context: Tensor | None) -> Tensor:
         offset = self.offset(context, h.dtype)
-        return h if offset is None else h + spread_over(offset, h)
+        return h if offset is None else h + spread(offset, len(h.shape))
 
     def offset(self, context: Tensor | None, dtype: str) -> Tensor | None:
         """The bias: one for all, or one per row of the context."""
@@ -86,7 +86,3 @@ class FactoredKernel:
         s_star = ops.expand_dims(self.singular_values(context), -2)
         scaled = read(self.u) * s_star
         return on_rows(lambda rows: rows @ ops.transpose(self.v), scaled)
-
-
-def spread_over(values: Tensor, x: Tensor) -> Tensor:
-    return values if len(values.shape) == 1 else spread(values, len(x.shape))

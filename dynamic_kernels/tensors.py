@@ -36,8 +36,11 @@ def times_transposed(rows: Tensor, matrix: Tensor) -> Tensor:
 
 
 def spread(per_sample: Tensor, ndim: int) -> Tensor:
-    """Insert axes before the last, so that a per-sample tensor broadcasts over `ndim` axes."""
-    while len(per_sample.shape) < ndim:
+    """Insert axes before the last, so that a per-sample tensor broadcasts over `ndim` axes.
+
+    A vector, which serves every sample, broadcasts as it is.
+    """
+    while 1 < len(per_sample.shape) < ndim:
         per_sample = ops.expand_dims(per_sample, -2)
     return per_sample
 

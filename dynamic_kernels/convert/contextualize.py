@@ -61,10 +61,7 @@ def contextualize(
         width = checks.whole_number("context", context)
         context = keras.Input((width,), name="context")
     checks.known_width("context", context.shape)
-    if rank is not None and rank_factor is not None:
-        raise ValueError(
-            f"Give `rank` or `rank_factor`, not both. Received: {rank=}, {rank_factor=}"
-        )
+    checks.rank_or_factor(rank, rank_factor)
     conversion = _Conversion(
         chosen=_chosen(graph, layers),
         freeze=freeze,

@@ -24,8 +24,6 @@ def _stock_class(layer: FactoredLayer) -> type:
 def _stock(layer: FactoredLayer, **changes: Any) -> keras.layers.Layer:
     stock = _stock_class(layer)
     config = shared_config(layer, stock)
-    if stock not in (keras.layers.LSTM, keras.layers.GRU):
-        config.pop("zero_output_for_mask", None)
     for name in _TRAINING_ONLY:
         config.pop(name, None)
     config["use_bias"] = layer.use_bias or layer.dynamic_bias
@@ -68,8 +66,7 @@ class Folded:
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], masked: bool) -> Any:
         """`masked` says whether an earlier layer may have put a mask on the input."""
         overlooks_mask = kwargs.get("inputs_mask") is not None
-        masks = [mask_of_x(kwargs.pop(name, None)) for name in ("mask", "inputs_mask")]
-        mask = next((mask for mask in masks if mask is not None), None)
+        mask = mask_of_x(kwargs.pop("mask", None), kwargs.pop("inputs_mask", None))
         recurrent = isinstance(self.layers[0], keras.layers.RNN | keras.layers.Bidirectional)
         if recurrent:
             if mask is None and masked and not overlooks_mask:

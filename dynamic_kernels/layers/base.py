@@ -56,11 +56,7 @@ class FactoredLayer(keras.layers.Layer):
         self.refuse_for_factors(
             kernel_initializer=kernel_initializer, kernel_constraint=kernel_constraint
         )
-        if rank is not None and rank_factor is not None:
-            raise ValueError(
-                "Give `rank` or `rank_factor`, not both. "
-                f"Received: rank={rank!r}, rank_factor={rank_factor!r}"
-            )
+        checks.rank_or_factor(rank, rank_factor)
         self.rank = self._checked_rank(rank)
         self.rank_factor = checks.positive_or_none("rank_factor", rank_factor)
         self.mode = checks.one_of("mode", mode, MODES)
@@ -253,9 +249,13 @@ def shared_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {name: arguments[name] for name in names if name in arguments}
 
 
-def mask_of_x(mask: Any) -> Tensor | None:
-    """Keras passes a mask per input of `[x, context]`; a user may pass x's alone."""
-    return mask[0] if isinstance(mask, list | tuple) else mask
+def mask_of_x(*masks: Any) -> Tensor | None:
+    """x's mask, from the first argument that has one.
+
+    Keras passes a mask per input of `[x, context]`; a user may pass x's alone.
+    """
+    of_x = (mask[0] if isinstance(mask, list | tuple) else mask for mask in masks)
+    return next((mask for mask in of_x if mask is not None), None)
 
 
 def _starting_at(value: np.ndarray) -> Callable[..., Tensor]:

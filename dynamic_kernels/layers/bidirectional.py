@@ -121,7 +121,7 @@ class Bidirectional(keras.layers.Layer):
         training: bool = False,
         inputs_mask: Any = None,
     ) -> Any:
-        mask = mask_of_x(mask) if mask_of_x(mask) is not None else mask_of_x(inputs_mask)
+        mask = mask_of_x(mask, inputs_mask)
         first = second = None
         if initial_state is not None:
             count, given = self.forward_layer.state_count, keras.tree.flatten(initial_state)

@@ -147,7 +147,7 @@ class DynamicRecurrent(DynamicLayer):
     ) -> Any:
         x, context = self.operands(inputs)
         # Beside an initial state, Keras hands over the mask under the argument's own name.
-        mask = mask_of_x(mask) if mask_of_x(mask) is not None else mask_of_x(inputs_mask)
+        mask = mask_of_x(mask, inputs_mask)
         if training and self.dropout:
             x = x * spread(self._kept(x, x.shape[-1], self.dropout), 3)
         kept = None
