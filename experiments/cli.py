@@ -1,17 +1,31 @@
 """The `dynamic-kernels` command line."""
 
 import argparse
-import importlib
 import os
-import pkgutil
 import sys
 from collections.abc import Sequence
 from importlib import metadata
 from typing import NoReturn
 
-from . import commands, distribute, escape
+from .artificial import command as artificial
+from .bench import command as bench
+from .comparison import command as compare
+from .covid import command as covid
 from .errors import InputError
+from .geo100 import command as geo100
+from .harness import distribute
+from .reports import escape
+from .uci import command as uci
 
+# Each has a one-line docstring, `add_arguments(parser)`, its `Options` and `run(options)`.
+COMMANDS = {
+    "artificial": artificial,
+    "bench": bench,
+    "compare": compare,
+    "covid": covid,
+    "geo100": geo100,
+    "uci": uci,
+}
 PROGRAM = "dynamic-kernels"
 BAD_INPUT = 2
 INTERRUPTED = 130
@@ -37,19 +51,16 @@ class _Parser(argparse.ArgumentParser):
 
 
 def build_parser() -> argparse.ArgumentParser:
-    """Return the parser of every command in the `commands` package."""
+    """Return the parser of every command."""
     parser = _Parser(prog=PROGRAM, description="Experiments with context-aware networks.")
     parser.add_argument("--version", action="version", version=metadata.version(PROGRAM))
     subparsers = parser.add_subparsers(dest="command", required=True, title="commands")
-    for found in pkgutil.iter_modules(commands.__path__):
-        module = importlib.import_module(f".{found.name}", commands.__name__)
-        summary = (module.__doc__ or "").partition("\n")[0]
+    for name, module in COMMANDS.items():
         # An abbreviation that works today would break when a flag is added.
-        subparser = subparsers.add_parser(
-            found.name, help=summary, description=summary, allow_abbrev=False
+        about = module.__doc__
+        module.add_arguments(
+            subparsers.add_parser(name, help=about, description=about, allow_abbrev=False)
         )
-        module.add_arguments(subparser)
-        subparser.set_defaults(run=module.run)
     return parser
 
 
@@ -57,9 +68,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return the exit status."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     try:
-        args = build_parser().parse_args(argv)
-        with distribute.session(args):
-            args.run(args)
+        flags = vars(build_parser().parse_args(argv))
+        command = COMMANDS[flags["command"]]
+        with distribute.session(command.Options.from_flags(flags)) as options:
+            command.run(options)
     except SystemExit as stop:
         if isinstance(stop.code, str):
             raise

@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 import contextual_neurons as cn
 
+from ..harness.training import accuracy
 from .steps import training_step
 from .timing import Contender, Effort, Row, race
 
@@ -107,8 +108,7 @@ def _digits(wide: int, units: int, effort: Effort) -> Iterator[Row]:
         # With no contextual layer this is three BLAS products, so both run the same way.
         predict = cn.compile_inference(model)
         read = 1.0 if name == "Dense" else cn.activity(model, x_test).read.item()
-        accuracy = 100 * np.mean(predict(x_test).argmax(axis=1) == y_test)
-        entries[name] = (predict, {"read": read, "accuracy": accuracy})
+        entries[name] = (predict, {"read": read, "accuracy": accuracy(predict(x_test), y_test)})
     case = f"contextual digits network 64-{wide}-{units}-10"
     yield from _race_on_threads(case, entries, x_test[:BATCH], effort)
 

@@ -6,7 +6,7 @@ import keras
 
 import dynamic_kernels as dk
 
-from .peers import DYNAMIC, PAPER_SIZE, QUICK_SIZE, STATIC, Size, batches, one_layer
+from .peers import PAPER_SIZE, PEERS, QUICK_SIZE, Size, batches, one_layer
 from .steps import compilers, forward, training_step
 from .timing import Contender, Effort, Row, race
 
@@ -66,7 +66,7 @@ def peers(effort: Effort) -> Iterator[Row]:
     """Every way to take a context, each under stock Adam."""
     size = QUICK_SIZE if effort.quick else PAPER_SIZE
     data = batches(size)
-    models = {name: one_layer(name, size) for name in STATIC + DYNAMIC}
+    models = {name: one_layer(name, size) for name in PEERS}
     passes = {name: forward(model, data[0][0]) for name, model in models.items()}
     yield from race(f"forward, {size}", passes, effort.lighter(4))
     steps = {

@@ -11,10 +11,12 @@ from sklearn.datasets import load_digits
 
 import dynamic_kernels as dk
 
-from ..datasets import artificial
-from ..summary import interval
-from ..training import Schedule, Trainer
-from .peers import DYNAMIC, STATIC, conditioned, model_of
+from ..harness import models
+from ..harness.names import DYNAMIC
+from ..harness.options import Schedule
+from ..harness.training import Trainer, accuracy
+from ..reports.intervals import interval
+from .peers import PEERS
 from .timing import Effort, Row
 
 CROSS_ENTROPY = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
@@ -57,8 +59,12 @@ def _linear(seed: int, norm: float) -> Task:
 
 
 def _clusters(seed: int, mean: float) -> Task:
-    samples = artificial.generate(1.0, seed)
-    return Task(samples.x, samples.context - samples.context.mean() + mean, samples.labels)
+    """Four tight clusters of contexts, each with a linear rule of its own."""
+    random = np.random.default_rng(seed)
+    centres, rules = random.uniform(-1, 1, (2, 4, 32))
+    cluster, (x, jitter, noise) = random.integers(4, size=8000), random.normal(size=(3, 8000, 32))
+    context = centres[cluster] - centres.mean() + mean + 0.05 * jitter
+    return Task(x + 0.1 * noise, context, ((rules[cluster] * x).sum(axis=1) < 0).astype(int))
 
 
 def _stack(task: Task, widths: list[int], layer: Callable[[Any, Any, int], Any]) -> Trainer:
@@ -68,7 +74,7 @@ def _stack(task: Task, widths: list[int], layer: Callable[[Any, Any, int], Any])
         return layer(h, c, widths[-1])
 
     return Trainer(
-        lambda: model_of(apply, task.x.shape[1:], task.c.shape[1]),
+        lambda: models.model_of(apply, task.x.shape[1:], task.c.shape[1]),
         "mse" if task.y.dtype.kind == "f" else CROSS_ENTROPY,
         # A deep stack takes longer to compile than to train.
         jit_compile=len(widths) < 5,
@@ -76,14 +82,14 @@ def _stack(task: Task, widths: list[int], layer: Callable[[Any, Any, int], Any])
 
 
 def _layer(name: str, **options: Any) -> Callable[[Any, Any, int], Any]:
-    return functools.partial(conditioned, name, **options)
+    return functools.partial(models.layer, name, dynamic=options)
 
 
 def _score(trainer: Trainer, inputs: list[np.ndarray], y: np.ndarray) -> dict[str, float]:
     predicted = trainer.predict(inputs)
     if y.dtype.kind == "f":
         return {"mse": float(np.mean((predicted - y) ** 2))}
-    return {"accuracy": 100 * float(np.mean(predicted.argmax(axis=1) == y))}
+    return {"accuracy": accuracy(predicted, y)}
 
 
 def _compare(
@@ -126,7 +132,7 @@ def _compare(
 
 def tradeoff(effort: Effort) -> Iterator[Row]:
     """Accuracy against training time on scanned digits, with the scanner as the context."""
-    names = ("concat", "additive") if effort.quick else STATIC + DYNAMIC
+    names = ("concat", "additive") if effort.quick else PEERS
     trainers = {name: _stack(_turned_digits(0), [128, 10], _layer(name)) for name in names}
     for epochs in (1, 2) if effort.quick else (5, 15, 45):
         rates = (0.01,) if effort.quick else (0.003, 0.01, 0.03)
@@ -141,7 +147,7 @@ def defaults(effort: Effort) -> Iterator[Row]:
         return [Schedule(1 if effort.quick else epochs, 32, 1e-3, "constant")]
 
     def against_dense(task: Task, widths: list[int]) -> dict[str, Trainer]:
-        dense = _stack(task, widths, lambda h, c, units: layers.Dense(units)(h) + 0 * c[:, :1])
+        dense = _stack(task, widths, _layer("x"))
         return {"Dense": dense} | {name: _stack(task, widths, _layer(name)) for name in DYNAMIC}
 
     trainers = against_dense(_linear(0, 1), [1])

@@ -7,7 +7,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.preprocessing import TargetEncoder
 
-from .problem import Problem
+from .data import Problem
 
 MAX_TREES = 1_000
 PATIENCE = 20

@@ -8,9 +8,9 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from ..cells import is_code, is_number
 from ..errors import InputError
 from ..tables import fold, parse_dates, parse_numbers
+from ..tables.cells import is_code, is_number
 
 MAX_CATEGORIES = 2_000
 MIN_CATEGORY_ROWS = 3

@@ -1,43 +1,40 @@
 """Train every model, keep each run's scores, and save the best network."""
 
-import argparse
-import functools
 from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from .. import arguments, runner
-from . import BOOSTING, MODEL_FILE, MODELS, NETWORKS, PREPROCESSING_FILE, networks
+from ..harness import runner
+from . import networks, report
 from .boosting import Boosting
-from .findings import write_report
-from .problem import Problem
+from .data import Problem
+from .settings import BOOSTING, MODEL_FILE, MODELS, NETWORKS, PREPROCESSING_FILE, Options
 from .verdict import Outcome, best
 
 
-def compare(problem: Problem, args: argparse.Namespace) -> None:
+def run(options: Options, problem: Problem) -> None:
     """Run what `--out` does not hold yet, then write the report and the best network there."""
-    epochs = args.epochs or (networks.QUICK_EPOCHS if args.quick else networks.EPOCHS)
+    epochs = options.epochs or (networks.QUICK_EPOCHS if options.quick else networks.EPOCHS)
     schedule = networks.schedule_for(problem, epochs)
     split, metric = problem.split, problem.metric
-    shuffled = np.random.default_rng(args.seed).permutation(split.test)
+    shuffled = np.random.default_rng(options.seed).permutation(split.test)
 
-    @functools.lru_cache(maxsize=1)
     def learner(name: str) -> networks.Network | Boosting:
         if name in BOOSTING:
             return Boosting(problem, with_context=name == "boosting")
         return networks.Network(name, problem, schedule)
 
     def measure(run: runner.Run) -> dict[str, float]:
-        model = learner(run.model)
+        model = runner.reused(learner, run.model)
         details = model.fit(run.seed)
 
         def scores(rows: np.ndarray, context_rows: np.ndarray) -> np.ndarray:
             return problem.scores(model.predict(rows, context_rows), rows)
 
         test = scores(split.test, split.test)
-        path = _run_file(args.out, run.model, run.seed)
+        path = _run_file(options.out, run.model, run.seed)
         path.parent.mkdir(exist_ok=True)
         np.savez(path, *model.weights(), test=test, shuffled=scores(split.test, shuffled))
         validation = scores(split.validation, split.validation)
@@ -45,24 +42,24 @@ def compare(problem: Problem, args: argparse.Namespace) -> None:
 
     runs = [
         runner.Run({}, name, seed)
-        for name in args.models or MODELS
+        for name in options.models or MODELS
         # Boosting draws next to nothing at random, so more seeds would only repeat it.
-        for seed in arguments.seeds(args)[: 1 if name in BOOSTING else None]
+        for seed in options.seeds[: 1 if name in BOOSTING else None]
     ]
-    options = {
+    conditions = {
         "metric": metric,
         "data": runner.fingerprint(*problem.inputs, problem.y),
         "split": runner.fingerprint(split.train, split.validation, split.clusters),
         "schedule": asdict(schedule),
     }
-    results = runner.run_grid(args, runs, measure, options)
+    results = runner.run_grid(options, runs, measure, conditions)
     outcomes = [
-        _outcome(args.out, name, results[results.model == name], metric)
+        _outcome(options.out, name, results[results.model == name], metric)
         for name in MODELS
         if name in set(results.model)
     ]
-    saved = _save_best_network(problem, outcomes, results, args.out)
-    write_report(problem, outcomes, results, saved, args)
+    saved = _save_best_network(problem, outcomes, results, options.out)
+    report.write(options, problem, outcomes, results, saved)
 
 
 def _run_file(folder: Path, model: str, seed: int) -> Path:

@@ -1,6 +1,5 @@
 """The networks of a comparison, at matched budgets and on one schedule."""
 
-import bisect
 import functools
 import math
 
@@ -10,13 +9,13 @@ from scipy.special import log_softmax
 
 import dynamic_kernels as dk
 
-from .. import models
-from ..training import Schedule, Trainer
-from .problem import Problem
+from ..harness import models
+from ..harness.options import Schedule
+from ..harness.training import Trainer
+from .data import Problem
 
 CONCAT_WIDTH = 64
 HIDDEN_LAYERS = 2
-WIDTHS = range(4, 1024)
 LEARNING_RATE = 0.02
 WEIGHT_DECAY = 0.1
 EPOCHS = 40
@@ -32,9 +31,7 @@ def build(name: str, sizes: Sizes) -> keras.Model:
 
 def _build(name: str, sizes: Sizes, width: int) -> keras.Model:
     options = {"rank": max(width // 2, 4), "dynamic_bias": True}
-    architecture = models.Architecture(
-        [width] * HIDDEN_LAYERS, sizes[2], dynamic=options, dynamic_output=None
-    )
+    architecture = models.Architecture([width] * HIDDEN_LAYERS, sizes[2], dynamic=options)
     return models.build(name, sizes[0], sizes[1], architecture)
 
 
@@ -43,9 +40,7 @@ def _matched_width(name: str, sizes: Sizes) -> int:
     if name == "concat":
         return CONCAT_WIDTH
     budget = _build("concat", sizes, CONCAT_WIDTH).count_params()
-    excess = functools.cache(lambda width: _build(name, sizes, width).count_params() - budget)
-    above = bisect.bisect_left(WIDTHS, 0, key=excess)
-    return min(WIDTHS[max(above - 1, 0) : above + 1], key=lambda width: abs(excess(width)))
+    return models.matched_width(functools.partial(_build, name, sizes), budget)
 
 
 def sizes_of(problem: Problem) -> Sizes:

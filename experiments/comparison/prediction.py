@@ -15,8 +15,8 @@ import dynamic_kernels  # noqa: F401 (registers the layers that the saved model 
 
 from ..errors import InputError
 from ..tables import find_column, read_table
-from . import MODEL_FILE, PREPROCESSING_FILE
 from .preprocessing import Preprocessing, join_context
+from .settings import MODEL_FILE, PREPROCESSING_FILE
 
 Table: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arguments import DYNAMIC_NETWORKS
-from . import MODELS, WITHOUT_CONTEXT
-from .intervals import Interval, interval
+from ..harness.names import DYNAMIC
+from ..reports.intervals import Interval, over_rows
+from .settings import MODELS, WITHOUT_CONTEXT
 
 WITH_CONTEXT = [name for name in MODELS if name not in WITHOUT_CONTEXT]
 
@@ -42,13 +42,13 @@ class Judge:
         return 100.0 if self.metric == "accuracy" else 0.0
 
     def score(self, scores: np.ndarray) -> Interval:
-        found = interval([scores], self.clusters, self._step)
+        found = over_rows([scores], self.clusters, self._step)
         return Interval(found.mean, max(found.low, 0), min(found.high, self._step or math.inf))
 
     def gain(self, ours: np.ndarray, theirs: np.ndarray) -> Interval:
         """Return by how much `ours` is better, row by row."""
         sign = 1 if self.metric == "accuracy" else -1
-        return interval([sign * ours, -sign * theirs], self.clusters, self._step)
+        return over_rows([sign * ours, -sign * theirs], self.clusters, self._step)
 
     def on_context(self, outcomes: Sequence[Outcome]) -> str:
         ours = best(outcomes, WITH_CONTEXT, self.metric)
@@ -70,8 +70,8 @@ class Judge:
         return f"Context helps: {evidence}."
 
     def on_dynamic_kernels(self, outcomes: Sequence[Outcome]) -> str | None:
-        ours = best(outcomes, DYNAMIC_NETWORKS, self.metric)
-        theirs = best(outcomes, set(MODELS) - set(DYNAMIC_NETWORKS), self.metric)
+        ours = best(outcomes, DYNAMIC, self.metric)
+        theirs = best(outcomes, set(MODELS) - set(DYNAMIC), self.metric)
         if ours is None or theirs is None:
             return None
         gain = self.gain(ours.test, theirs.test)

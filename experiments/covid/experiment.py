@@ -1,6 +1,5 @@
 """The grid of the COVID experiment, and how one run is scored."""
 
-import argparse
 import dataclasses
 import functools
 import time
@@ -8,58 +7,56 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..arguments import output_folder, seeds
-from ..datasets import covid
 from ..errors import InputError
-from ..runner import Run, fingerprint, grid, run_grid
-from . import BASELINES, MODELS, NETWORK_KINDS, PER_STATE_MODELS, baselines, networks, reporting
+from ..harness.runner import Run, fingerprint, grid, reused, run_grid
+from . import baselines, data, networks, report
+from .settings import BASELINES, MODELS, NETWORK_KINDS, PER_STATE_MODELS, RECIPES, Options
 from .windows import WINDOW_DAYS, Windows, holdout_folds, split
 
 
-def run(args: argparse.Namespace) -> None:
+def run(options: Options) -> None:
     """Run the grid that the flags describe, and report it."""
-    runs = _plan(args)
-    states = covid.load(args.data)
-    if args.holdout_states and args.holdout_states >= len(states.growth):
+    runs = _plan(options)
+    states = data.load(options.data)
+    if options.holdout_states and options.holdout_states >= len(states.growth):
         raise InputError(
             f"--holdout-states must leave some of the {len(states.growth)} states to train on, "
-            f"got {args.holdout_states}"
+            f"got {options.holdout_states}"
         )
-    output_folder(args, *(["holdout"] if args.holdout_states else []))
-    scorer = Scorer(args, states)
-    options = {
-        "holdout_states": args.holdout_states,
+    scorer = Scorer(options, states)
+    conditions = {
+        "holdout_states": options.holdout_states,
         "data": fingerprint(*scorer.series, states.statistics),
-        "training": {k: dataclasses.asdict(v) for k, v in networks.RECIPES[args.recipe].items()},
+        "training": {k: dataclasses.asdict(v) for k, v in RECIPES[options.recipe].items()},
     }
-    reporting.write(args, run_grid(args, runs, scorer.measure, options), states, scorer.test)
+    report.write(options, run_grid(options, runs, scorer.measure, conditions), states, scorer.test)
 
 
-def _plan(args: argparse.Namespace) -> list[Run]:
-    if args.holdout_states and (unfit := [m for m in args.models or () if m in PER_STATE_MODELS]):
+def _plan(options: Options) -> list[Run]:
+    if options.holdout_states and (
+        unfit := [m for m in options.models or () if m in PER_STATE_MODELS]
+    ):
         raise InputError(f"{unfit[0]} is fitted per state, so it cannot go with --holdout-states")
-    pooled_only = args.quick or args.holdout_states
-    models = args.models or [m for m in MODELS if not (pooled_only and m in PER_STATE_MODELS)]
-    run_seeds = seeds(args)
-    runs = grid([m for m in models if m in BASELINES], run_seeds, network=[None], hidden=[None])
-    for kind in args.network or (["ffn"] if args.quick else NETWORK_KINDS):
+    pooled_only = options.quick or options.holdout_states
+    models = options.models or [m for m in MODELS if not (pooled_only and m in PER_STATE_MODELS)]
+    runs = grid([m for m in models if m in BASELINES], options.seeds, network=[None], hidden=[None])
+    for kind in options.network or (["ffn"] if options.quick else NETWORK_KINDS):
         # By default no LSTM for `context`, which would not read it, or for each of 36 states.
-        skipped = ("context", "per_state") if kind == "lstm" and not args.models else ()
+        skipped = ("context", "per_state") if kind == "lstm" and not options.models else ()
         names = [m for m in models if m not in (*BASELINES, *skipped)]
-        depths = args.hidden or ([1] if args.quick else [1, 3, 5])
-        runs += grid(names, run_seeds, network=[kind], hidden=depths)
+        depths = options.hidden or ([1] if options.quick else [1, 3, 5])
+        runs += grid(names, options.seeds, network=[kind], hidden=depths)
     return runs
 
 
 class Scorer:
     """Trains a run's model, or models, and scores one forecast for every test window."""
 
-    def __init__(self, args: argparse.Namespace, states: covid.States) -> None:
-        self.args = args
+    def __init__(self, options: Options, states: data.States) -> None:
+        self.options = options
         self.context = networks.contexts(states.statistics)
         self.series = [growth.to_numpy() for growth in states.growth.values()]
-        self.train, self.test = split(self.series, args.validation)
-        self._trainer = functools.lru_cache(maxsize=1)(networks.trainer)
+        self.train, self.test = split(self.series, options.validation)
         self._arima = functools.cache(self._fit_arima)  # no seed changes it
 
     def measure(self, run: Run) -> dict[str, float]:
@@ -70,8 +67,8 @@ class Scorer:
                 run, self.train[train_rows], self.test[test_rows]
             )
             seconds += spent
-        if run.seed == self.args.seed:
-            reporting.save_forecast(self.args.out, run, forecast)
+        if run.seed == self.options.seed:
+            report.save_forecast(self.options.out, run, forecast)
         mae = float(np.abs(forecast - self.test.target).mean())
         return {
             "mae": mae,
@@ -85,8 +82,8 @@ class Scorer:
         if run.model == "per_state":
             for state in range(len(self.series)):
                 yield self.train.state == state, self.test.state == state
-        elif self.args.holdout_states:
-            for held_out in holdout_folds(len(self.series), self.args.holdout_states, run.seed):
+        elif self.options.holdout_states:
+            for held_out in holdout_folds(len(self.series), self.options.holdout_states, run.seed):
                 yield ~np.isin(self.train.state, held_out), np.isin(self.test.state, held_out)
         else:
             yield np.ones_like(self.train.state, bool), np.ones_like(self.test.state, bool)
@@ -101,10 +98,10 @@ class Scorer:
         if run.model in BASELINES:
             return self._arima(run.model == "arima_in_sample")
         kind, hidden = run.settings["network"], run.settings["hidden"]
-        recipe = networks.RECIPES[self.args.recipe][kind]
-        recipe = dataclasses.replace(recipe, schedule=recipe.schedule.lasting(self.args.epochs))
+        recipe = RECIPES[self.options.recipe][kind]
+        recipe = dataclasses.replace(recipe, schedule=recipe.schedule.lasting(self.options.epochs))
         name = "x" if run.model == "per_state" else run.model
-        trainer = self._trainer(name, kind, hidden, self.context.shape[1], recipe)
+        trainer = reused(networks.trainer, name, kind, hidden, self.context.shape[1], recipe)
         forecast, seconds = networks.forecast(trainer, recipe, self.context, train, test, run.seed)
         return forecast, seconds, trainer.parameters
 

@@ -1,7 +1,6 @@
-"""The forecasting networks and their two recipes."""
+"""The forecasting networks."""
 
 import functools
-from dataclasses import dataclass
 
 import keras
 import numpy as np
@@ -10,45 +9,13 @@ from keras import layers
 
 import dynamic_kernels as dk
 
-from .. import models
-from ..datasets.covid import SMOOTHING_DAYS
-from ..training import Schedule, Trainer
+from ..harness import models
+from ..harness.training import Trainer
+from .data import SMOOTHING_DAYS
+from .settings import Recipe
 from .windows import WINDOW_DAYS, Windows
 
 UNITS = 64
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """How every network of one kind is trained.
-
-    Attributes:
-        stride: Days between training windows.
-        scaled: Divide each window by its scale, and predict the next change from the past ones.
-    """
-
-    schedule: Schedule
-    loss: str
-    stride: int
-    scaled: bool
-    rank: int
-    output_rank: int
-    update: str
-    retraction: str
-
-
-_PAPER = Recipe(Schedule(75, 64, 5e-4), "mse", 7, False, 24, 16, "paper", "cayley")
-RECIPES = {
-    "paper": {"ffn": _PAPER, "lstm": _PAPER},
-    "tuned": {
-        "ffn": Recipe(
-            Schedule(30, 128, 1e-2, "cosine"), "mae", 1, True, 16, 16, "weighted", "lazy"
-        ),
-        "lstm": Recipe(
-            Schedule(10, 128, 1e-2, "cosine"), "mae", 1, True, 16, 16, "weighted", "lazy"
-        ),
-    },
-}
 
 
 def contexts(statistics: pd.DataFrame) -> np.ndarray:

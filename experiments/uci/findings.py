@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from ..commands.uci import DATASETS, FUNCTIONS, STOPS
-from ..summary import paired_interval
+from ..reports.intervals import paired_interval
+from .settings import DATASETS, FUNCTIONS, STOPS
 
 NEW_FUNCTIONS = FUNCTIONS[1:]
 # The target: at most this many points below the MLP, reading at most this share.
@@ -43,13 +43,15 @@ def target_table(results: pd.DataFrame) -> pd.DataFrame:
         row = {"dataset": dataset, "function": picked, "read": f"{read[picked]:.0%}"}
         if "mlp" in read:
             gap = paired_interval(rows, "accuracy", picked, "mlp")
-            row["against mlp"] = gap.format(1)
+            row["against mlp"] = gap.format(1, sign="+")
             accuracy = rows.groupby("model").accuracy.mean()
             meets = (accuracy >= accuracy["mlp"] - POINTS) & (read <= MAX_READ)
             row["target"] = "met" if meets[picked] else "missed"
             row["all that meet it"] = "; ".join(meets.index[meets]) or "none"
         if "pruned" in read:
-            row["against pruned"] = paired_interval(rows, "accuracy", picked, "pruned").format(1)
+            row["against pruned"] = paired_interval(rows, "accuracy", picked, "pruned").format(
+                1, sign="+"
+            )
             row["pruned reads"] = f"{read['pruned']:.0%}"
         table.append(row)
     return pd.DataFrame(table).fillna("")
@@ -69,8 +71,8 @@ def pruning_sentence(results: pd.DataFrame) -> str | None:
     return (
         f"Over the data sets, static pruning scores {pruned.accuracy:.1f} reading "
         f"{pruned.read:.0%}, and Sigma-if with the absolute stop {sigma_if.accuracy:.1f} reading "
-        f"{sigma_if.read:.0%}: a difference of {gap.format(1)} points"
-        f"{', which is within noise' if gap.within_noise and gap.count_of_seeds > 1 else ''}."
+        f"{sigma_if.read:.0%}: a difference of {gap.format(1, sign='+')} points"
+        f"{', which is within noise' if gap.within_noise else ''}."
     )
 
 

@@ -1,9 +1,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-from dynamic_kernels_experiments import artificial
+from dynamic_kernels_experiments.artificial.data import generate, split
 from dynamic_kernels_experiments.cli import main
-from dynamic_kernels_experiments.datasets.artificial import generate
 from sklearn.cluster import KMeans
 from sklearn.linear_model import LogisticRegression
 
@@ -28,9 +27,9 @@ def test_noise_costs_the_true_rule_what_geometry_says():
 
 def test_validation_takes_no_test_sample():
     samples = generate(1, seed=0)
-    train, test = artificial.split(samples, validation=False)
+    train, test = split(samples, validation=False)
     assert (len(train.x), len(test.x)) == (6400, 1600)
-    parts = artificial.split(samples, validation=True)
+    parts = split(samples, validation=True)
     np.testing.assert_array_equal(np.concatenate([part.x for part in parts]), train.x)
 
 

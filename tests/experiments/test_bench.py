@@ -4,7 +4,7 @@ import pytest
 from dynamic_kernels_experiments import cli
 from dynamic_kernels_experiments.bench import timing
 from dynamic_kernels_experiments.bench.memory import peak_megabytes
-from dynamic_kernels_experiments.commands.bench import SUITES
+from dynamic_kernels_experiments.bench.settings import SUITES
 
 
 def test_a_race_counts_every_timed_call_against_the_first_contender(monkeypatch):

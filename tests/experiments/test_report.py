@@ -5,8 +5,8 @@ import markdown
 import numpy as np
 import pandas as pd
 import pytest
-from dynamic_kernels_experiments import escape, summary
-from dynamic_kernels_experiments.report import Report
+from dynamic_kernels_experiments.reports import escape, intervals, summary
+from dynamic_kernels_experiments.reports.report import Report
 from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy import stats
@@ -39,7 +39,9 @@ def test_diverged_runs_are_counted():
 
 def test_intervals_pair_by_seed(results):
     expected = stats.ttest_rel(SCORES["ours"], SCORES["worse"]).confidence_interval()
-    gap = summary.paired_interval(results.sample(frac=1, random_state=0), "score", "ours", "worse")
+    gap = intervals.paired_interval(
+        results.sample(frac=1, random_state=0), "score", "ours", "worse"
+    )
     np.testing.assert_allclose([gap.low, gap.high], expected)
 
 

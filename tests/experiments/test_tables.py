@@ -4,12 +4,11 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from dynamic_kernels_experiments import tables
+from dynamic_kernels_experiments.errors import InputError
+from dynamic_kernels_experiments.tables import parse_dates, parse_numbers, read_table
 from hypothesis import given
 from hypothesis import strategies as st
-
-from experiments import tables
-from experiments.errors import InputError
-from experiments.tables import parse_dates, parse_numbers, read_table
 
 CLEAN = "region,unit price,units\nNorth,1234.5,10\nSão Paulo,-0.25,2000\nNorth,,3\n"
 EXPECTED = {
@@ -210,5 +209,5 @@ def test_real_files(shared_data):
 
 
 def test_reading_needs_no_deep_learning_library():
-    code = "import sys, experiments.tables; sys.exit('keras' in sys.modules)"
+    code = "import sys, dynamic_kernels_experiments.tables; sys.exit('keras' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

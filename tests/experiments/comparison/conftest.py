@@ -1,8 +1,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-
-from experiments.comparison.problem import Request, load_problem
+from dynamic_kernels_experiments.comparison import data
+from dynamic_kernels_experiments.comparison.settings import Options
 
 
 def make_sales(rows=400):
@@ -36,6 +36,6 @@ def load(tmp_path):
             lookup.to_csv(tmp_path / "stores.csv", index=False)
             options = {"context_table": tmp_path / "stores.csv", "on": ["store"], **options}
         options = {"target": "units", "context": ["region"], **options}
-        return load_problem(Request(tmp_path / "sales.csv", **options))
+        return data.load(Options(table=tmp_path / "sales.csv", **options))
 
     return load

@@ -1,12 +1,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-
-from experiments.cli import main
-from experiments.comparison import NETWORKS, networks
-from experiments.comparison.boosting import Boosting
-from experiments.comparison.prediction import predict
-from experiments.comparison.splits import random_split
+from dynamic_kernels_experiments.cli import main
+from dynamic_kernels_experiments.comparison import networks
+from dynamic_kernels_experiments.comparison.boosting import Boosting
+from dynamic_kernels_experiments.comparison.prediction import predict
+from dynamic_kernels_experiments.comparison.settings import NETWORKS
+from dynamic_kernels_experiments.comparison.splits import random_split
 
 from .conftest import make_sales
 

@@ -1,16 +1,15 @@
 import numpy as np
 import pytest
+from dynamic_kernels_experiments.comparison.verdict import Judge, Outcome
+from dynamic_kernels_experiments.reports.intervals import over_rows
 from scipy import stats
-
-from experiments.comparison.intervals import interval
-from experiments.comparison.verdict import Judge, Outcome
 
 ROWS = np.arange(200)
 
 
 def test_one_run_on_independent_rows_gives_the_t_interval():
     scores = np.random.default_rng(0).exponential(size=(1, 30))
-    found = interval([scores], np.arange(30))
+    found = over_rows([scores], np.arange(30))
     expected = stats.ttest_1samp(scores[0], 0).confidence_interval()
     assert (found.low, found.high) == pytest.approx(tuple(expected))
 
@@ -32,7 +31,7 @@ def test_intervals_cover_the_truth_19_times_in_20(sizes, cluster_sd, seed_sd):
     covered = 0
     for _ in range(600):
         shared = rng.normal(0, cluster_sd, len(sizes))[clusters] + rng.normal(size=100)
-        found = interval([shared + rng.normal(0, seed_sd, (3, 1))], clusters)
+        found = over_rows([shared + rng.normal(0, seed_sd, (3, 1))], clusters)
         covered += found.low < 0 < found.high
     assert 0.92 < covered / 600 < 0.985
 

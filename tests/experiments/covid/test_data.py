@@ -7,7 +7,7 @@ import threading
 import numpy as np
 import pandas as pd
 import pytest
-from dynamic_kernels_experiments.datasets import covid
+from dynamic_kernels_experiments.covid import data as covid
 from dynamic_kernels_experiments.errors import InputError
 
 

@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 from dynamic_kernels_experiments.cli import build_parser, main
 from dynamic_kernels_experiments.covid import baselines, experiment, networks
+from dynamic_kernels_experiments.covid import data as covid
+from dynamic_kernels_experiments.covid.settings import RECIPES, Options
 from dynamic_kernels_experiments.covid.windows import split
-from dynamic_kernels_experiments.datasets import covid
-from dynamic_kernels_experiments.runner import Run
+from dynamic_kernels_experiments.harness.runner import Run
 
 COUNTING = [np.arange(100.0), np.arange(1000.0, 1060)]
 
@@ -49,7 +50,7 @@ def test_the_context_is_divided_by_its_maximum():
 
 @pytest.mark.parametrize(("name", "lstm_inputs"), [("concat", 1 + 8), ("additive", 1)])
 def test_the_context_joins_the_lstm_only_for_concat(name, lstm_inputs):
-    model = networks.build(name, "lstm", 1, 8, networks.RECIPES["tuned"]["lstm"])
+    model = networks.build(name, "lstm", 1, 8, RECIPES["tuned"]["lstm"])
     shapes = [tuple(weight.shape) for weight in model.weights]
     assert shapes[0] == (lstm_inputs, 4 * 64)
     assert shapes[6][0] == 2 * 64
@@ -70,7 +71,9 @@ def test_which_states_each_model_learns_from(folder, tmp_path, monkeypatch, mode
         seen.append((set(train.state), set(test.state)))
         return test.target + 1e-4, 0, 0
 
-    args = build_parser().parse_args(["covid", "--out", str(tmp_path), *flags])
+    args = Options.from_flags(
+        vars(build_parser().parse_args(["covid", "--out", str(tmp_path), *flags]))
+    )
     scorer = experiment.Scorer(args, covid.load(folder))
     monkeypatch.setattr(scorer, "_forecast", off_by_one)
     metrics = scorer.measure(Run({"network": "ffn", "hidden": 1}, model, 0))
@@ -81,7 +84,7 @@ def test_which_states_each_model_learns_from(folder, tmp_path, monkeypatch, mode
 def test_a_scaled_network_forecasts_in_the_series_own_unit():
     series = [10 * np.exp(-0.05 * np.arange(100)), 0.1 * np.exp(0.05 * np.arange(100))]
     train, test = split(series)
-    recipe = networks.RECIPES["tuned"]["ffn"]
+    recipe = RECIPES["tuned"]["ffn"]
     recipe = dataclasses.replace(recipe, schedule=recipe.schedule.lasting(200))
     trainer = networks.trainer("x", "ffn", 1, 2, recipe)
     forecast, _ = networks.forecast(trainer, recipe, np.eye(2), train, test, seed=0)

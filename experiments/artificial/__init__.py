@@ -1,0 +1,1 @@
+"""The artificial experiment (Tables 1 to 3)."""

@@ -1,0 +1,51 @@
+"""The options, the two recipes and the paper's figures."""
+
+from dataclasses import dataclass
+
+from ..harness import options
+from ..harness.names import published
+from ..harness.options import Schedule
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(options.Options):
+    quick_runs = 2
+
+    recipe: str = "tuned"
+    alpha: tuple[float, ...] = ()
+    hidden: tuple[int, ...] = ()
+    update: str | None = None
+    orthogonal: bool | None = None
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How every model is built and trained. A `rank` of None is the rank bound."""
+
+    schedule: Schedule
+    raw_gate: bool
+    rank: int | None
+    output_rank: int
+    orthogonal: bool
+    update: str
+    retraction: str
+
+
+RECIPES = {
+    "paper": Recipe(Schedule(20, 32, 0.01), True, None, 4, True, "paper", "cayley"),
+    "tuned": Recipe(Schedule(10, 64, 0.03, "cosine"), False, 8, 8, False, "weighted", "lazy"),
+}
+
+# By the number of hidden layers and alpha.
+PAPER_ACCURACY = {
+    (0, 0): published(96.5, 96.4, 92.5, 96.3, 96.6),
+    (0, 0.5): published(75.4, 75.8, 89.1, 94.4, 95.5),
+    (0, 1): published(67.2, 67.1, 81.2, 94.5, 94.8),
+    (1, 0): published(96.0, 95.4, 94.4, 94.1, 94.8),
+    (1, 0.5): published(79.0, 95.0, 93.7, 95.2, 95.5),
+    (1, 1): published(65.4, 94.0, 93.3, 93.9, 93.4),
+}
+PAPER_PARAMETERS = {
+    (0,): published(66, 130, 66, 270, 274),
+    (1,): published(1122, 2148, 1122, 1382, 1386),
+}

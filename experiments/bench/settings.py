@@ -1,0 +1,27 @@
+"""The options and the suites."""
+
+from dataclasses import dataclass
+
+from ..harness import options
+
+# Each suite's module and function in the `bench` package.
+SUITES = {
+    "headline": "dense.headline",
+    "small": "dense.small",
+    "peers": "dense.peers",
+    "growth": "dense.growth",
+    "wide": "dense.wide",
+    "epoch": "dense.epoch",
+    "literal": "literal.suite",
+    "architectures": "architectures.suite",
+    "contextual": "contextual.suite",
+    "tradeoff": "learning.tradeoff",
+    "defaults": "learning.defaults",
+    "updates": "learning.updates",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(options.Options):
+    suites: tuple[str, ...] = ()
+    calls: int | None = None

@@ -1,1 +1,0 @@
-"""One module per command: a one-line docstring, `add_arguments(parser)` and `run(args)`."""

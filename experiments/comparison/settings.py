@@ -1,0 +1,35 @@
+"""The options, the models and the names of the saved files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..harness import options
+from ..harness.names import DYNAMIC, RIVALS
+
+NETWORKS = RIVALS + DYNAMIC
+BOOSTING = ("boosting_x", "boosting")
+MODELS = NETWORKS + BOOSTING
+WITHOUT_CONTEXT = ("x", "boosting_x")
+
+MODEL_FILE = "model.keras"
+PREPROCESSING_FILE = "preprocessing.json"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(options.Options):
+    """`split` is a method and, unless that is "random", a column."""
+
+    table: Path
+    target: str
+    context: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    context_table: Path | None = None
+    on: Sequence[str] = ()
+    split: tuple[str, str] = ("random", "")
+    metric: str | None = None
+
+    @property
+    def variant(self) -> str:
+        return self.table.stem

@@ -1,0 +1,1 @@
+"""What every command uses: options, the networks, training, and the results folder."""

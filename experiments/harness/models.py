@@ -1,0 +1,129 @@
+"""The networks that commands compare. They differ only in how the context enters."""
+
+import bisect
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import keras
+from keras import KerasTensor, layers, ops
+
+import dynamic_kernels as dk
+
+from .names import DYNAMIC
+
+EXPERTS = 4
+HYPERNETWORK_CODE = 8
+WIDTHS = range(4, 1024)
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """What the networks of one comparison share.
+
+    Attributes:
+        hidden: The width of each hidden layer.
+        outputs: The width of the last layer, which is linear and in float32.
+        activation: Of the hidden layers.
+        input_dropout: The rate on x.
+        wide_concat: Make `concat`'s hidden layers wider by the context's width (Eq. 47).
+        raw_gate: Gate by the sigmoid of the context itself, not of a linear map of it.
+        dynamic: Keyword arguments of the hidden `DynamicDense` layers, such as `rank`.
+        dynamic_output: Those of the last layer, or None for an ordinary `Dense` there.
+    """
+
+    hidden: Sequence[int]
+    outputs: int
+    activation: str = "relu"
+    input_dropout: float = 0.0
+    wide_concat: bool = False
+    raw_gate: bool = False
+    dynamic: Mapping[str, Any] = field(default_factory=dict)
+    dynamic_output: Mapping[str, Any] | None = None
+
+
+def model_of(
+    network: Callable[[KerasTensor, KerasTensor], KerasTensor], shape: Sequence[int], width: int
+) -> keras.Model:
+    """Return a model that applies `network` to an x of `shape` and a context of `width`."""
+    inputs = [keras.Input(shape, name="x"), keras.Input((width,), name="context")]
+    return keras.Model(inputs, network(*inputs))
+
+
+def build(name: str, input_dim: int, context_dim: int, architecture: Architecture) -> keras.Model:
+    """Return the network `name`. Each takes `[x, context]`, even if it reads only one."""
+    return model_of(lambda x, c: apply(name, x, c, architecture), (input_dim,), context_dim)
+
+
+def apply(name: str, x: KerasTensor, context: KerasTensor, plan: Architecture) -> KerasTensor:
+    """Return the output of the network `name`, for a model with its own encoders in front."""
+    h = layers.Dropout(plan.input_dropout)(x) if plan.input_dropout else x
+    extra = context.shape[-1] if name == "concat" and plan.wide_concat else 0
+    if name == "context":
+        h = context
+    elif name == "concat":
+        h, name = layers.Concatenate()([h, context]), "x"
+    for width in plan.hidden:
+        h = layer(
+            name, h, context, width + extra, plan.dynamic, plan.raw_gate, activation=plan.activation
+        )
+    if not plan.hidden:
+        h = _modulate(name, h, context, plan.raw_gate)
+    last = name if name in DYNAMIC and plan.dynamic_output is not None else "x"
+    return layer(last, h, context, plan.outputs, plan.dynamic_output, dtype="float32")
+
+
+def layer(
+    name: str,
+    h: KerasTensor,
+    context: KerasTensor,
+    units: int,
+    dynamic: Mapping[str, Any] | None = None,
+    raw_gate: bool = False,
+    **dense: Any,
+) -> KerasTensor:
+    """Apply one layer that takes the context in the named way.
+
+    `dynamic` holds the arguments that only `DynamicDense` has, and `dense` those that `Dense` has.
+    """
+    if name in DYNAMIC:
+        return dk.DynamicDense(units, mode=name, **(dynamic or {}), **dense)([h, context])
+    if name == "mixture":
+        return _combination(h, layers.Dense(EXPERTS, "softmax")(context), units)
+    if name == "hypernetwork":
+        # Its output, a kernel, is linear in its last hidden layer. Using that avoids a kernel
+        # per sample, which would make this peer many times slower than it need be.
+        code = layers.Dense(HYPERNETWORK_CODE, "tanh")(context)
+        return _combination(h, code / HYPERNETWORK_CODE, units) + layers.Dense(units)(h)
+    if name == "concat":
+        h = layers.Concatenate()([h, context])
+    return _modulate(name, layers.Dense(units, **dense)(h), context, raw_gate)
+
+
+def matched_width(build_at: Callable[[int], keras.Model], budget: int) -> int:
+    """Return the width at which a network has the nearest to `budget` weights."""
+    excess = functools.cache(lambda width: build_at(width).count_params() - budget)
+    above = bisect.bisect_left(WIDTHS, 0, key=excess)
+    return min(WIDTHS[max(above - 1, 0) : above + 1], key=lambda width: abs(excess(width)))
+
+
+def _modulate(name: str, h: KerasTensor, context: KerasTensor, raw_gate: bool) -> KerasTensor:
+    """Apply `gate` or `film` to a layer's output. Every other network leaves it as it is."""
+    width = h.shape[-1]
+    if name == "gate":
+        gate = layers.Activation("sigmoid") if raw_gate else layers.Dense(width, "sigmoid")
+        return layers.Multiply()([h, gate(context)])
+    if name == "film":
+        # FiLM starts as the identity: scale 1 and shift 0.
+        scale = layers.Dense(width, kernel_initializer="zeros", bias_initializer="ones")(context)
+        shift = layers.Dense(width, kernel_initializer="zeros", use_bias=False)(context)
+        return layers.Add()([layers.Multiply()([h, scale]), shift])
+    return h
+
+
+def _combination(h: KerasTensor, shares: KerasTensor, units: int) -> KerasTensor:
+    """h times a per-sample combination of kernels."""
+    count = shares.shape[-1]
+    each = ops.reshape(layers.Dense(count * units)(h), (-1, count, units))
+    return ops.sum(each * ops.expand_dims(shares, -1), axis=1)

@@ -1,0 +1,132 @@
+"""Run a grid of experiments, save each result at once, and resume after an interruption."""
+
+import functools
+import hashlib
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import joblib
+import numpy as np
+import pandas as pd
+from rich import progress
+from rich.console import Console
+
+from ..reports import escape
+from . import distribute
+from .options import Options
+from .store import ResultStore
+
+# The common flags that change a run's result, and so cannot differ within one folder.
+RESULT_FLAGS = ("recipe", "epochs", "quick", "validation", "mixed_precision")
+
+
+@dataclass(frozen=True)
+class Run:
+    """One row of `results.csv`. A setting that does not apply to the model is None."""
+
+    settings: Mapping[str, Any]
+    model: str
+    seed: int
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """The columns that tell this run from every other."""
+        return {**self.settings, "model": self.model, "seed": self.seed}
+
+    def __str__(self) -> str:
+        return " ".join(f"{k}={v}" for k, v in self.identity.items() if v is not None)
+
+
+def grid(models: Iterable[str], seeds: Iterable[int], **settings: Iterable[Any]) -> list[Run]:
+    """Return every combination. Seeds vary fastest, then the last setting, and models slowest.
+
+    That order lets consecutive runs share one compiled network.
+    """
+    return [
+        Run(dict(zip(settings, values, strict=True)), model, seed)
+        for model, values, seed in itertools.product(
+            models, itertools.product(*settings.values()), seeds
+        )
+    ]
+
+
+@functools.lru_cache(maxsize=1)
+def reused(make: Callable[..., Any], *arguments: Any) -> Any:
+    """Return `make(*arguments)`, kept for the next run, since compiling outlasts most runs."""
+    return make(*arguments)
+
+
+def fingerprint(*arrays: Any) -> str:
+    """Return a short digest of arrays, lists or data frames, for `run_grid`'s conditions."""
+    digest = hashlib.sha256()
+    for array in map(np.asarray, arrays):
+        digest.update(str(array.shape).encode())
+        is_text = array.dtype.kind in "OUT"
+        digest.update(repr(array.tolist()).encode() if is_text else array.tobytes())
+    return digest.hexdigest()[:16]
+
+
+def run_grid(
+    options: Options,
+    runs: Sequence[Run],
+    measure: Callable[[Run], Mapping[str, Any]],
+    conditions: Mapping[str, Any] | None = None,
+) -> pd.DataFrame:
+    """Measure each run that `--out` does not hold yet.
+
+    Args:
+        options: The command's options. With `--jobs`, `measure` runs in worker processes.
+        runs: What to measure.
+        measure: Returns a run's metrics by column name. Include `parameters` and `seconds`.
+        conditions: Whatever else a result depends on, as JSON values: other flags, the recipe's
+            values, a `fingerprint` of the data. A folder with other conditions is refused.
+
+    Returns:
+        Every row in the folder, those of earlier commands too.
+    """
+    flags = {name: getattr(options, name) for name in RESULT_FLAGS}
+    reused.cache_clear()
+    with ResultStore(options.out, options.command, {**flags, **(conditions or {})}) as store:
+        pending = [run for run in runs if not store.holds(run.identity)]
+        console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        if len(pending) < len(runs):
+            console.print(f"Resuming: {len(runs) - len(pending)} of {len(runs)} runs are done.")
+        device = distribute.describe_device(options) if pending else None
+        with _progress_bar(console) as bar:
+            done = len(runs) - len(pending)
+            task = bar.add_task(options.command, total=len(runs), completed=done)
+            for run, metrics in _measure_all(pending, measure, options.jobs or 1):
+                store.add({**run.identity, **metrics, "device": device})
+                done += 1
+                bar.update(task, completed=done, description=escape.printable(run))
+                if not console.is_terminal:
+                    console.print(f"[{done}/{len(runs)}] {escape.printable(run)}")
+        return store.frame()
+
+
+def _measure_all(
+    runs: Sequence[Run], measure: Callable[[Run], Mapping[str, Any]], jobs: int
+) -> Iterator[tuple[Run, Mapping[str, Any]]]:
+    def labelled(run: Run) -> tuple[Run, Mapping[str, Any]]:
+        return run, measure(run)
+
+    jobs = min(joblib.effective_n_jobs(jobs), len(runs))
+    if jobs <= 1:
+        return map(labelled, runs)
+    pool = joblib.Parallel(jobs, return_as="generator_unordered", batch_size=1)
+    return pool(joblib.delayed(labelled)(run) for run in runs)
+
+
+def _progress_bar(console: Console) -> progress.Progress:
+    return progress.Progress(
+        progress.BarColumn(20),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TextColumn("{task.description}", markup=False),
+        console=console,
+        transient=True,
+        refresh_per_second=2,
+        disable=not console.is_terminal,
+    )

@@ -1,0 +1,191 @@
+"""Train one network many times, from different seeds and on different data, compiling it once."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+
+from . import distribute
+from .options import Schedule
+
+# One compiled call takes this many batches, or fewer if they would fill more than CHUNK_BYTES.
+CHUNK_STEPS = 256
+CHUNK_BYTES = 2**22
+PREDICTION_ROWS = 4096
+
+# Arrays of shape (steps, batch, ...), the targets last, and how many of the steps are filled.
+Chunk = tuple[list[np.ndarray], int]
+
+
+class Fit(NamedTuple):
+    """The seconds of training without compiling, and each epoch's validation error."""
+
+    seconds: float
+    errors: list[float]
+
+
+class Trainer:
+    """A compiled network that each `fit` trains from scratch.
+
+    Tracing and compiling take longer than most runs, so keep a trainer for as long as the network
+    stays the same. A run's result depends on its seed, data and schedule alone.
+
+    Args:
+        build: Returns a new model that takes a list of inputs.
+        loss: A Keras loss.
+        optimizer: Returns a new optimizer. The schedule sets its learning rate.
+        jit_compile: Use XLA. A distribution strategy runs without it.
+    """
+
+    def __init__(
+        self,
+        build: Callable[[], keras.Model],
+        loss: Any,
+        optimizer: Callable[[], keras.Optimizer] = keras.optimizers.Adam,
+        *,
+        jit_compile: bool = True,
+    ) -> None:
+        self._build = build
+        on_tensorflow = keras.backend.backend() == "tensorflow"
+        with distribute.scope():
+            self.model = build()
+            self.model.compile(optimizer(), loss, jit_compile=False if on_tensorflow else "auto")
+            self.model.optimizer.build(self.model.trainable_variables)
+        self._fresh_optimizer = _values(self.model.optimizer.variables)
+        self._train = _tensorflow_loop(self.model, jit_compile) if on_tensorflow else self._loop
+
+    @property
+    def parameters(self) -> int:
+        """The number of trainable weights."""
+        return sum(math.prod(weight.shape) for weight in self.model.trainable_weights)
+
+    def fit(
+        self,
+        inputs: Sequence[np.ndarray],
+        targets: np.ndarray,
+        schedule: Schedule,
+        seed: int,
+        *,
+        validate: Callable[[], float] | None = None,
+    ) -> Fit:
+        """Train from the weights that `seed` draws.
+
+        Args:
+            inputs: An array per input of the model.
+            targets: What the loss compares the output with.
+            schedule: Epochs, batch size and learning rates.
+            seed: Sets the initial weights, dropout and the order of the samples.
+            validate: Returns the error on validation data, lower being better, probably through
+                `predict`. With it, the model ends with the weights of its best epoch.
+        """
+        self._reset(seed)
+        arrays = [_single_precision(array) for array in (*inputs, targets)]
+        rng = np.random.default_rng(seed)
+        # A call with no steps compiles, which keeps compiling out of the time.
+        self._train(next(_chunks(arrays, schedule.batch_size, np.arange(len(targets))))[0], 0)
+        errors: list[float] = []
+        best_weights = None
+        start = time.perf_counter()
+        with ThreadPoolExecutor(1) as loader:
+            for epoch in range(schedule.epochs):
+                self.model.optimizer.learning_rate = schedule.rate(epoch)
+                chunks = _chunks(arrays, schedule.batch_size, rng.permutation(len(targets)))
+                # The host gathers the next chunk while the device trains on this one.
+                upcoming = loader.submit(next, chunks, None)
+                while (chunk := upcoming.result()) is not None:
+                    upcoming = loader.submit(next, chunks, None)
+                    self._train(*chunk)
+                if validate is None:
+                    continue
+                self._finalize()
+                errors.append(distribute.chiefs(float(np.nan_to_num(validate(), nan=np.inf))))
+                if np.argmin(errors) == epoch:
+                    best_weights = self.model.get_weights()
+        if best_weights is None:
+            self._finalize()
+        else:
+            self.model.set_weights(best_weights)
+        _values(self.model.weights[:1])  # waits for a GPU to finish
+        return Fit(time.perf_counter() - start, errors)
+
+    def predict(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        """Return the model's output. It runs eagerly, which is quicker than tracing it."""
+        outputs = []
+        for start in range(0, len(inputs[0]), PREDICTION_ROWS):
+            rows = [_single_precision(array[start : start + PREDICTION_ROWS]) for array in inputs]
+            outputs.append(keras.ops.convert_to_numpy(self.model(rows, training=False)))
+        return np.concatenate(outputs)
+
+    def _reset(self, seed: int) -> None:
+        keras.utils.set_random_seed(seed)
+        # `variables` includes the state of dropout's generators, which `weights` leaves out.
+        values = _values(self._build().variables) + self._fresh_optimizer
+        variables = self.model.variables + self.model.optimizer.variables
+        for variable, value in zip(variables, values, strict=True):
+            variable.assign(value)
+
+    def _finalize(self) -> None:
+        """End training as `keras.Model.fit` does: the SVD optimizers retract here."""
+        self.model.optimizer.finalize_variable_values(self.model.trainable_weights)
+
+    def _loop(self, arrays: list[np.ndarray], steps: int) -> None:
+        for step in range(steps):
+            *inputs, targets = (array[step] for array in arrays)
+            self.model.train_on_batch(inputs, targets)
+
+
+def accuracy(scores: np.ndarray, labels: np.ndarray) -> float:
+    """Return the percentage of rows whose best score is at their label, or NaN if diverged."""
+    if not np.isfinite(scores).all():
+        return math.nan
+    return round(100 * float(np.mean(scores.argmax(axis=1) == labels)), 6)
+
+
+def _tensorflow_loop(model: keras.Model, jit_compile: bool) -> Callable[[Any, int], None]:
+    """Compile the loop over a chunk's steps. Keras' `fit` cannot drive a multi-worker strategy."""
+    import tensorflow as tf
+
+    strategy = distribute.strategy()
+
+    def train_step(batch: list[Any]) -> None:
+        if strategy is not None:
+            replica = tf.distribute.get_replica_context().replica_id_in_sync_group
+            batch = [tf.stack(tf.split(array, distribute.replicas()))[replica] for array in batch]
+        model.train_step((batch[:-1], batch[-1]))
+
+    @tf.function(jit_compile=jit_compile and strategy is None, autograph=False)
+    def loop(arrays: list[Any], steps: Any) -> None:
+        def body(step: Any) -> list[Any]:
+            batch = [array[step] for array in arrays]
+            train_step(batch) if strategy is None else strategy.run(train_step, (batch,))
+            return [step + 1]
+
+        tf.while_loop(lambda step: step < steps, body, [0], parallel_iterations=1)
+
+    return lambda arrays, steps: loop(arrays, tf.constant(steps))
+
+
+def _chunks(arrays: list[np.ndarray], batch_size: int, order: np.ndarray) -> Iterator[Chunk]:
+    """Cut an epoch into chunks of one shape, since each new shape would be compiled anew.
+
+    The last batch is filled up with the first samples of `order`.
+    """
+    replicas = distribute.replicas()
+    batch_size = replicas * math.ceil(min(batch_size, len(order)) / replicas)
+    steps = math.ceil(len(order) / batch_size)
+    batch_bytes = batch_size * sum(array[:1].nbytes for array in arrays)
+    size = min(CHUNK_STEPS, max(CHUNK_BYTES // batch_bytes, 1), 2 ** math.ceil(math.log2(steps)))
+    for index, rows in enumerate(np.resize(order, (math.ceil(steps / size), size, batch_size))):
+        yield [array.take(rows, axis=0) for array in arrays], min(size, steps - index * size)
+
+
+def _single_precision(array: np.ndarray) -> np.ndarray:
+    return np.asarray(array, np.float32 if array.dtype.kind == "f" else np.int32)
+
+
+def _values(variables: Sequence[keras.Variable]) -> list[np.ndarray]:
+    return [np.array(variable.numpy()) for variable in variables]

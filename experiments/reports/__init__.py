@@ -1,0 +1,1 @@
+"""Tables, intervals and plots, written to `report.md` and to the terminal."""

@@ -1,0 +1,109 @@
+import keras
+import numpy as np
+import pytest
+from dynamic_kernels_experiments.errors import InputError
+from dynamic_kernels_experiments.geo100 import backbones
+from huggingface_hub import try_to_load_from_cache
+from safetensors.numpy import load_file, save_file
+
+TIMM = "timm/resnet50.a1_in1k"
+
+
+def windows(x, size, stride, fill):
+    padded = np.pad(x, [(0, 0), *[(size // 2, size // 2)] * 2], constant_values=fill)
+    view = np.lib.stride_tricks.sliding_window_view(padded, (size, size), axis=(1, 2))
+    return view[:, ::stride, ::stride]
+
+
+def reference_maps(pixels, tensors, blocks):
+    """ResNet v1.5 in float64, channels first, with each batch norm left as it is."""
+
+    def unit(x, conv, norm, stride=1):
+        kernel = tensors[f"{conv}.weight"].astype(float)
+        x = np.tensordot(kernel, windows(x, kernel.shape[-1], stride, 0), ([1, 2, 3], [0, 3, 4]))
+        mean, variance, weight, bias = (
+            tensors[f"{norm}.{name}"].astype(float)[:, None, None]
+            for name in ("running_mean", "running_var", "weight", "bias")
+        )
+        return (x - mean) / np.sqrt(variance + 1e-5) * weight + bias
+
+    x = ((pixels / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).transpose(2, 0, 1)
+    x = windows(unit(x, "conv1", "bn1", 2).clip(0), 3, 2, -np.inf).max(axis=(3, 4))
+    for stage, count in enumerate(blocks, 1):
+        for block in range(count):
+            at, stride = f"layer{stage}.{block}.", 2 if block == 0 and stage > 1 else 1
+            y = unit(x, at + "conv1", at + "bn1").clip(0)
+            y = unit(y, at + "conv2", at + "bn2", stride).clip(0)
+            if block == 0:
+                x = unit(x, at + "downsample.0", at + "downsample.1", stride)
+            x = (x + unit(y, at + "conv3", at + "bn3")).clip(0)
+    return x
+
+
+def random_resnet(blocks, width=4):
+    rng, tensors = np.random.default_rng(0), {}
+
+    def add(conv, norm, inputs, size):
+        tensors[f"{conv}.weight"] = rng.normal(0, 0.5 / size, (width, inputs, size, size))
+        for name in ("running_mean", "running_var", "weight", "bias"):
+            tensors[f"{norm}.{name}"] = rng.uniform(0.2, 1, width)
+
+    add("conv1", "bn1", 3, 7)
+    for stage, count in enumerate(blocks, 1):
+        add(f"layer{stage}.0.downsample.0", f"layer{stage}.0.downsample.1", width, 1)
+        for block in range(count):
+            for i, size in [(1, 1), (2, 3), (3, 1)]:
+                add(f"layer{stage}.{block}.conv{i}", f"layer{stage}.{block}.bn{i}", width, size)
+    return {name: tensor.astype("float32") for name, tensor in tensors.items()}
+
+
+@pytest.fixture
+def pixels():
+    return np.random.default_rng(1).integers(0, 256, (224, 224, 3), dtype="uint8")
+
+
+def assert_port_matches(file, blocks, pixels, monkeypatch):
+    monkeypatch.setattr(backbones, "hf_hub_download", lambda *_: file)
+    pooled = backbones.load_backbone(TIMM).predict_on_batch(pixels[None])
+    maps = reference_maps(pixels, load_file(file), blocks)
+    assert maps.shape[1:] == (7, 7) and maps.std(axis=(1, 2)).max() > 0.01
+    np.testing.assert_allclose(pooled[0], maps.max(axis=(1, 2)), atol=5e-4)
+
+
+def test_port_matches_the_reference_even_under_mixed_precision(tmp_path, pixels, monkeypatch):
+    save_file(random_resnet([2, 1, 2, 1]), tmp_path / "small.safetensors")
+    keras.config.set_dtype_policy("mixed_bfloat16")
+    assert_port_matches(tmp_path / "small.safetensors", [2, 1, 2, 1], pixels, monkeypatch)
+    assert keras.config.dtype_policy().name == "mixed_bfloat16"
+
+
+def test_port_of_the_published_weights_matches_the_reference(pixels, monkeypatch):
+    file = try_to_load_from_cache(TIMM, "model.safetensors")
+    if not isinstance(file, str):
+        pytest.skip(f"needs the weights: hf download {TIMM} model.safetensors")
+    assert_port_matches(file, [3, 4, 6, 3], pixels, monkeypatch)
+
+
+def test_resnet50v2_gets_the_input_that_keras_prescribes(pixels, monkeypatch):
+    build, networks = keras.applications.ResNet50V2, []
+
+    def untrained(**options):
+        assert options.get("weights", "imagenet") == "imagenet"
+        networks.append(build(**options, weights=None))
+        return networks[0]
+
+    monkeypatch.setattr(keras.applications, "ResNet50V2", untrained)
+    pooled = backbones.load_backbone("resnet50v2").predict_on_batch(pixels[None])
+    prepared = keras.applications.resnet_v2.preprocess_input(pixels[None].astype("float32"))
+    expected = keras.ops.convert_to_numpy(networks[0](prepared)).max(axis=(1, 2))
+    assert expected.shape == (1, 2048)
+    np.testing.assert_allclose(pooled, expected, atol=1e-4 * expected.max())
+
+
+def test_failed_download_names_the_backbone(monkeypatch):
+    def offline(**options):
+        raise Exception("URL fetch failure")
+
+    monkeypatch.setattr(keras.applications, "ResNet50V2", offline)
+    with pytest.raises(InputError, match="weights of resnet50v2.*URL fetch failure"):
+        backbones.load_backbone("resnet50v2")

@@ -1,0 +1,94 @@
+"""What test_distribute.py runs in processes of their own, since devices are fixed at start-up."""
+
+import dataclasses
+import functools
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import keras
+import numpy as np
+from dynamic_kernels_experiments import cli
+from dynamic_kernels_experiments.harness import distribute
+from dynamic_kernels_experiments.harness.options import Options, Schedule
+from dynamic_kernels_experiments.harness.runner import Run, run_grid
+from dynamic_kernels_experiments.harness.training import Trainer
+
+import contextual_neurons as cn
+import dynamic_kernels as dk
+
+RNG = np.random.default_rng(0)
+X, CONTEXT = RNG.normal(size=(64, 5)), RNG.normal(size=(64, 3))
+Y = X[:, :1] * CONTEXT[:, :1] + X[:, 1:2]
+
+
+def network(update, contextual):
+    x, context = keras.Input((5,)), keras.Input((3,))
+    h = cn.ContextualDense(8, "tanh", num_groups=3, regroup_every=4)(x) if contextual else x
+    y = dk.DynamicDense(1, mode="multiplicative", rank=4, update=update)([h, context])
+    return keras.Model([x, context], y)
+
+
+CASES = {
+    # Unlike Adam, SGD would show a gradient that is summed over replicas and not averaged.
+    "chain": ("chain", True, functools.partial(dk.SVDSGD, retraction="cayley")),
+    "svd_adam": ("weighted", False, dk.SVDAdam),
+    "adam": ("weighted", False, keras.optimizers.Adam),
+}
+
+
+def train(case):
+    """Return the trained model, and its error as a share of the untrained one's."""
+    update, contextual, optimizer = CASES[case]
+    build = functools.partial(network, update, contextual)
+    trainer = Trainer(build, "mse", optimizer, jit_compile=False)
+    errors = []
+    for schedule in (Schedule(1, 16, 0.0), Schedule(10, 16, 0.05)):
+        trainer.fit([X, CONTEXT], Y, schedule, seed=0)
+        errors.append(np.square(trainer.predict([X, CONTEXT]) - Y).mean())
+    return trainer.model, errors[1] / errors[0]
+
+
+def disagree(strategy):
+    """Return what a worker goes by when only the chief sees the error fall and a score of 1."""
+    is_chief = json.loads(os.environ["TF_CONFIG"]).get("task", {}).get("index", 0) == 0
+    errors = iter([3, 2, 1] if is_chief else [1, 2, 3])
+    trainer = Trainer(lambda: keras.Sequential([keras.Input((5,)), keras.layers.Dense(1)]), "mse")
+    fit = trainer.fit([X], Y, Schedule(3, 64, 0.01), seed=0, validate=errors.__next__)
+    with tempfile.TemporaryDirectory() as folder:
+        args = Options(command="trial", out=Path(folder), strategy=strategy)
+        rows = run_grid(args, [Run({}, "x", 0)], lambda run: {"score": int(is_chief)})
+    return {"validation errors": fit.errors, "scores": rows.score}
+
+
+def flat(weights):
+    return np.concatenate([np.ravel(weight) for weight in weights])
+
+
+if __name__ == "__main__":
+    import tensorflow as tf
+
+    archive, *line = sys.argv[1:]
+    command = cli.COMMANDS[line[0]]
+    args = command.Options.from_flags(vars(cli.build_parser().parse_args(line)))
+    if args.strategy == "mirrored":
+        tf.config.set_visible_devices([], "GPU")
+        cpu = tf.config.list_physical_devices("CPU")[0]
+        tf.config.set_logical_device_configuration(
+            cpu, [tf.config.LogicalDeviceConfiguration()] * 2
+        )
+    saved = {}
+    with distribute.session(args) as args:
+        for case in CASES:
+            model, saved[f"{case} error"] = train(case)
+            saved[f"{case} orthogonality"] = dk.orthogonality_error(model)
+            local = distribute.strategy().experimental_local_results
+            copies = [local(weight.value) for weight in model.weights]
+            saved[case] = [flat(replica) for replica in zip(*copies, strict=True)]
+        saved |= disagree(args.strategy)
+        command.run(args)
+        # Resuming: workers must skip the run that only the chief has on disk.
+        command.run(dataclasses.replace(args, runs=2))
+    np.savez(archive, **saved)

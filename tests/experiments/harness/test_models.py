@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+from dynamic_kernels_experiments.harness import models
+from dynamic_kernels_experiments.harness.names import NETWORKS
+
+
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [("x", 66), ("concat", 130), ("gate", 66), ("additive", 270), ("multiplicative", 274)],
+)
+def test_parameter_counts_are_those_of_table_3(name, count):
+    architecture = models.Architecture([], 2, raw_gate=True, dynamic_output={"rank": 4})
+    assert models.build(name, 32, 32, architecture).count_params() == count
+
+
+def test_wide_concat_follows_equation_47():
+    model = models.build("concat", 5, 3, models.Architecture([4, 4], 2, wide_concat=True))
+    assert [w.shape for w in model.get_weights()[::2]] == [(8, 7), (7, 7), (7, 2)]
+
+
+@pytest.mark.parametrize("hidden", [[], [4]])
+@pytest.mark.parametrize("name", NETWORKS)
+def test_each_network_reads_what_its_name_says(name, hidden):
+    rng = np.random.default_rng(0)
+    model = models.build(name, 5, 3, models.Architecture(hidden, 2, "tanh"))
+    model.set_weights([rng.normal(size=weight.shape) for weight in model.weights])
+    x, context = rng.normal(size=(2, 5)), rng.normal(size=(2, 3))
+    output = model([x, context])
+    assert np.allclose(model([x + 1, context]), output) == (name == "context")
+    assert np.allclose(model([x, context + 1]), output) == (name == "x")
