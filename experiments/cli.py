@@ -1,6 +1,7 @@
 """The `dynamic-kernels` command line."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -67,6 +68,9 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return the exit status."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Redirected on Windows, the output has a code page that lacks most characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         flags = vars(build_parser().parse_args(argv))
         command = COMMANDS[flags["command"]]

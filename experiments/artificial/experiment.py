@@ -47,13 +47,11 @@ def run(options: Options) -> None:
 
 def trainer(name: str, hidden: int, recipe: Recipe) -> Trainer:
     """Return a compiled network. For weights that are not factors, `SVDAdam` is Adam."""
-    rank = {"rank_factor": 1} if recipe.rank is None else {"rank": recipe.rank}
     shared = {"update": recipe.update, "orthogonal": recipe.orthogonal}
     architecture = models.Architecture(
         [WIDTH] * hidden,
         outputs=2,
-        raw_gate=recipe.raw_gate,
-        dynamic={**rank, **shared},
+        dynamic={"rank": recipe.rank, **shared},
         dynamic_output={"rank": recipe.output_rank, **shared},
     )
     return Trainer(

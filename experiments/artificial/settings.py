@@ -20,11 +20,10 @@ class Options(options.Options):
 
 @dataclass(frozen=True)
 class Recipe:
-    """How every model is built and trained. A `rank` of None is the rank bound."""
+    """How every model is built and trained."""
 
     schedule: Schedule
-    raw_gate: bool
-    rank: int | None
+    rank: int
     output_rank: int
     orthogonal: bool
     update: str
@@ -32,8 +31,8 @@ class Recipe:
 
 
 RECIPES = {
-    "paper": Recipe(Schedule(20, 32, 0.01), True, None, 4, True, "paper", "cayley"),
-    "tuned": Recipe(Schedule(10, 64, 0.03, "cosine"), False, 8, 8, False, "weighted", "lazy"),
+    "paper": Recipe(Schedule(20, 32, 0.01), 4, 4, True, "weighted", "cayley"),
+    "tuned": Recipe(Schedule(10, 64, 0.03, "cosine"), 8, 8, False, "weighted", "lazy"),
 }
 
 # By the number of hidden layers and alpha.

@@ -19,8 +19,7 @@ def run(options: Options) -> None:
     logging.getLogger("tensorflow").setLevel(logging.ERROR)
     effort = Effort(options.calls or (20 if options.quick else 200), quick=options.quick)
     backend = keras.backend.backend()
-    conditions = {"quick": options.quick, "calls": effort.calls}
-    with ResultStore(options.out, options.command, conditions) as store:
+    with ResultStore(options, {"calls": effort.calls}) as store:
         for suite in options.suites or (["headline"] if options.quick else SUITES):
             identity = {"suite": suite, "backend": backend}
             if store.holds(identity):

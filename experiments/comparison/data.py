@@ -42,7 +42,7 @@ class Problem:
     def scores(self, predictions: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Return each row's share of the metric: 100 or 0 for accuracy, or the absolute error."""
         if self.metric == "accuracy":
-            return 100.0 * (predictions == self.y[rows])
+            return np.where(np.isnan(predictions), np.nan, 100.0 * (predictions == self.y[rows]))
         return np.abs(predictions - self.y[rows])
 
 

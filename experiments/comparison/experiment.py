@@ -6,7 +6,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ..errors import InputError
+from ..files import read_arrays, replacing
 from ..harness import runner
+from ..harness.store import RESULTS
 from . import networks, report
 from .boosting import Boosting
 from .data import Problem
@@ -34,9 +37,8 @@ def run(options: Options, problem: Problem) -> None:
             return problem.scores(model.predict(rows, context_rows), rows)
 
         test = scores(split.test, split.test)
-        path = _run_file(options.out, run.model, run.seed)
-        path.parent.mkdir(exist_ok=True)
-        np.savez(path, *model.weights(), test=test, shuffled=scores(split.test, shuffled))
+        with replacing(_run_file(options.out, run.model, run.seed)) as path:
+            np.savez(path, *model.weights(), test=test, shuffled=scores(split.test, shuffled))
         validation = scores(split.validation, split.validation)
         return {metric: test.mean(), f"validation_{metric}": validation.mean(), **details}
 
@@ -53,12 +55,17 @@ def run(options: Options, problem: Problem) -> None:
         "schedule": asdict(schedule),
     }
     results = runner.run_grid(options, runs, measure, conditions)
+    sound = results[np.isfinite(results[[metric, f"validation_{metric}"]]).all(axis=1)]
+    if sound.empty:
+        raise InputError(f"every run diverged: look for extreme values in {options.table}")
     outcomes = [
-        _outcome(options.out, name, results[results.model == name], metric)
+        _outcome(options.out, name, sound[sound.model == name], metric)
         for name in MODELS
-        if name in set(results.model)
+        if name in set(sound.model)
     ]
-    saved = _save_best_network(problem, outcomes, results, options.out)
+    for name, count in results.drop(sound.index).model.value_counts().items():
+        problem.notes.append(f"{name} diverged in {count} run(s), which its figures leave out.")
+    saved = _save_best_network(problem, outcomes, sound, options.out)
     report.write(options, problem, outcomes, results, saved)
 
 
@@ -66,14 +73,15 @@ def _run_file(folder: Path, model: str, seed: int) -> Path:
     return folder / "runs" / f"{model}-{seed}.npz"
 
 
+def _saved(folder: Path, model: str, seed: int) -> dict[str, np.ndarray]:
+    advice = f"delete the line for {model} with seed {seed} from {RESULTS} to train it again"
+    return read_arrays(_run_file(folder, model, seed), advice)
+
+
 def _outcome(folder: Path, name: str, rows: pd.DataFrame, metric: str) -> Outcome:
-    test, shuffled = [], []
-    for seed in rows.seed:
-        with np.load(_run_file(folder, name, seed)) as saved:
-            test.append(saved["test"])
-            shuffled.append(saved["shuffled"])
-    validation = rows[f"validation_{metric}"].mean()
-    return Outcome(name, validation, np.array(test), np.array(shuffled))
+    saved = [_saved(folder, name, seed) for seed in rows.seed]
+    test, shuffled = (np.array([run[part] for run in saved]) for part in ("test", "shuffled"))
+    return Outcome(name, rows[f"validation_{metric}"].mean(), test, shuffled)
 
 
 def _save_best_network(
@@ -86,8 +94,9 @@ def _save_best_network(
     scores = results[results.model == winner.name].set_index("seed")[f"validation_{problem.metric}"]
     seed = int(scores.idxmax() if problem.metric == "accuracy" else scores.idxmin())
     model = networks.build(winner.name, networks.sizes_of(problem))
-    with np.load(_run_file(folder, winner.name, seed)) as saved:
-        model.set_weights([saved[f"arr_{index}"] for index in range(len(model.weights))])
-    model.save(folder / MODEL_FILE)
-    problem.preprocessing.save(folder / PREPROCESSING_FILE)
+    saved = _saved(folder, winner.name, seed)
+    model.set_weights([saved[f"arr_{index}"] for index in range(len(model.weights))])
+    with replacing(folder / MODEL_FILE) as first, replacing(folder / PREPROCESSING_FILE) as second:
+        model.save(first)
+        problem.preprocessing.save(second)
     return winner.name, seed

@@ -96,7 +96,8 @@ class Network:
     def predict(self, rows: np.ndarray, context_rows: np.ndarray) -> np.ndarray:
         x, context = self.problem.inputs
         outputs = self.trainer.predict([x[rows], context[context_rows]])
-        return self.problem.preprocessing.decode(outputs)
+        diverged = ~np.isfinite(outputs).all(axis=1)
+        return np.where(diverged, np.nan, self.problem.preprocessing.decode(outputs))
 
     def weights(self) -> list[np.ndarray]:
         return self.trainer.model.get_weights()

@@ -20,6 +20,11 @@ PREPROCESSING_FILE = "preprocessing.json"
 class Options(options.Options):
     """`split` is a method and, unless that is "random", a column."""
 
+    data_flags = (
+        *("table", "target", "context", "ignore", "categorical", "context_table", "on"),
+        *("split", "metric", "seed"),
+    )
+
     table: Path
     target: str
     context: Sequence[str] = ()

@@ -47,6 +47,8 @@ FILES = {
 FIRST_DAY, LAST_DAY = "2020-05-01", "2021-09-30"
 SMOOTHING_DAYS = 5
 FEWEST_DAYS = 60
+# A running total falls only by a correction: on at most this share of the days when it moves.
+MOST_CORRECTIONS = 0.1
 RATE_YEAR = "2018"
 NOT_STATES = ("india", "state unassigned")
 SPELLINGS = {"telengana": "telangana", "nct of delhi": "delhi"}
@@ -74,7 +76,7 @@ def load(folder: Path | None) -> States:
 
 
 def read_growth(path: Path) -> dict[str, pd.Series]:
-    """Return the trailing mean of the daily change in log(cases + 1). No missing day is filled."""
+    """Return the trailing mean of the daily change in log(cases + 1)."""
     table = read_table(path, columns=["Date", "State", "Confirmed"], text=["State"])
     table["Date"] = _column(path, parse_dates, table["Date"])
     table["Confirmed"] = _column(path, parse_numbers, table["Confirmed"])
@@ -92,6 +94,7 @@ def read_growth(path: Path) -> dict[str, pd.Series]:
     growth = {}
     for _, rows in table.sort_values("Date").groupby("key"):
         name, cases = rows["State"].iloc[0], rows.set_index("Date")["Confirmed"]
+        _check_series(cases, f"{path}: {name}")
         smooth = np.log1p(cases).diff().rolling(SMOOTHING_DAYS).mean()
         growth[name] = smooth.loc[FIRST_DAY:LAST_DAY].dropna()
         if len(growth[name]) < FEWEST_DAYS:
@@ -102,6 +105,24 @@ def read_growth(path: Path) -> dict[str, pd.Series]:
     if not growth:
         raise InputError(f"{path} has no rows for any state")
     return growth
+
+
+def _check_series(cases: pd.Series, place: str) -> None:
+    """Each change that the experiment uses must be one day's, in a running total."""
+    start = pd.Timestamp(FIRST_DAY) - pd.Timedelta(days=SMOOTHING_DAYS)
+    days = cases.index.to_series()
+    needed = (days > start) & (days.shift() < LAST_DAY)
+    if (gaps := needed & (days.diff().dt.round("D") != pd.Timedelta(days=1))).any():
+        before, after = days.shift()[gaps].iloc[0], days[gaps].iloc[0]
+        raise InputError(
+            f"{place} needs a row a day, but goes from {before.date()} to {after.date()}"
+        )
+    changes = cases.diff()[needed]
+    if (changes < 0).mean() > MOST_CORRECTIONS * (changes != 0).mean():
+        raise InputError(
+            f"{place} needs cumulative counts, but Confirmed falls on {(changes < 0).sum()} of "
+            f"{len(changes)} days, as daily counts do"
+        )
 
 
 def read_statistics(paths: dict[str, Path], states: list[str]) -> pd.DataFrame:

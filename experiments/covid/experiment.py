@@ -99,9 +99,11 @@ class Scorer:
             return self._arima(run.model == "arima_in_sample")
         kind, hidden = run.settings["network"], run.settings["hidden"]
         recipe = RECIPES[self.options.recipe][kind]
-        recipe = dataclasses.replace(recipe, schedule=recipe.schedule.lasting(self.options.epochs))
-        name = "x" if run.model == "per_state" else run.model
-        trainer = reused(networks.trainer, name, kind, hidden, self.context.shape[1], recipe)
+        schedule = recipe.schedule.lasting(self.options.epochs)
+        if run.model == "concat" and recipe.concat_rate:
+            schedule = dataclasses.replace(schedule, learning_rate=recipe.concat_rate)
+        recipe = dataclasses.replace(recipe, schedule=schedule)
+        trainer = reused(networks.trainer, run.model, kind, hidden, self.context.shape[1], recipe)
         forecast, seconds = networks.forecast(trainer, recipe, self.context, train, test, run.seed)
         return forecast, seconds, trainer.parameters
 

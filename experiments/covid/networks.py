@@ -12,7 +12,7 @@ import dynamic_kernels as dk
 from ..harness import models
 from ..harness.training import Trainer
 from .data import SMOOTHING_DAYS
-from .settings import Recipe
+from .settings import OUTPUT_BIASED, Recipe
 from .windows import WINDOW_DAYS, Windows
 
 UNITS = 64
@@ -26,18 +26,22 @@ def contexts(statistics: pd.DataFrame) -> np.ndarray:
 def build(name: str, network: str, hidden: int, context_dim: int, recipe: Recipe) -> keras.Model:
     """Return a model from a window and a context to the next day."""
     x, context = keras.Input((WINDOW_DAYS,)), keras.Input((context_dim,))
+    biased = not (recipe.few_biases or name == "x_no_bias")
+    dynamic = {"rank": recipe.rank, "update": recipe.update}
+    architecture = models.Architecture(
+        [UNITS] * hidden,
+        outputs=1,
+        hidden_bias=biased,
+        output_bias=biased or name in OUTPUT_BIASED,
+        dynamic=dynamic,
+        dynamic_output=dynamic | {"rank": recipe.output_rank} if recipe.output_rank else None,
+    )
     h = x
     if network == "lstm":
         h = layers.Reshape((WINDOW_DAYS, 1))(x)
         if name == "concat":  # the context joins once, at the input, and so not again below
             h, name = layers.Concatenate()([h, layers.RepeatVector(WINDOW_DAYS)(context)]), "x"
-        h = layers.Bidirectional(layers.LSTM(UNITS))(h)
-    architecture = models.Architecture(
-        [UNITS] * hidden,
-        outputs=1,
-        dynamic={"rank": recipe.rank, "update": recipe.update},
-        dynamic_output={"rank": recipe.output_rank, "update": recipe.update},
-    )
+        h = layers.Bidirectional(layers.LSTM(UNITS, use_bias=biased))(h)
     return keras.Model([x, context], models.apply(name, h, context, architecture))
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib import dates
 from matplotlib.figure import Figure
 
+from ..files import read_arrays, replacing
 from ..harness.names import DYNAMIC, RIVALS
 from ..harness.runner import Run
 from ..reports import escape, summary
@@ -22,11 +23,8 @@ MAE_UNIT = 1e-4
 
 def save_forecast(folder: Path, run: Run, forecast: np.ndarray) -> None:
     """Keep a forecast per test window, so that a resumed command can still plot it."""
-    path = _forecast_path(folder, run.model, *run.settings.values())
-    path.parent.mkdir(exist_ok=True)
-    partial = path.with_suffix(".partial.npy")
-    np.save(partial, forecast.astype(np.float32))
-    partial.replace(path)
+    with replacing(_forecast_path(folder, run.model, *run.settings.values())) as path:
+        np.save(path, forecast.astype(np.float32))
 
 
 def write(options: Options, results: pd.DataFrame, states: States, test: Windows) -> None:
@@ -36,7 +34,7 @@ def write(options: Options, results: pd.DataFrame, states: States, test: Windows
     page.text(
         f"mae is the mean absolute error over {len(test.target):,} "
         f"{'validation' if options.validation else 'test'} windows of {len(states.growth)} states, "
-        "and paper_score is 1000 √mae. Lower is better."
+        "and paper_score is 1000 sqrt(mae). Lower is better."
     )
     if options.holdout_states:
         page.text(f"No model saw the states that it forecasts, {options.holdout_states} at a time.")
@@ -74,7 +72,7 @@ def _add_networks(
         "mae",
         SETTINGS,
         DYNAMIC,
-        [*RIVALS, "ar"],
+        [*RIVALS, "x_no_bias", "ar"],
         higher_is_better=False,
         digits=3,
         scale=1 / MAE_UNIT,
@@ -110,7 +108,7 @@ def _best_forecasts(folder: Path, results: pd.DataFrame) -> dict[str, np.ndarray
     for model, *settings in ranking:
         if (path := _forecast_path(folder, model, *settings)).exists():
             best.setdefault(model in DYNAMIC, path)
-    return {path.stem: np.load(path) for path in best.values()}
+    return {p.stem: read_arrays(p, "delete it")[p.stem] for p in best.values()}
 
 
 def series_plot(states: States) -> Figure:

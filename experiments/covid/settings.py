@@ -11,11 +11,14 @@ NETWORK_KINDS = ("ffn", "lstm")
 BASELINES = ("persistence", "ar", "arima", "arima_in_sample")
 # These are fitted to one state at a time, so they cannot forecast a state that is held out.
 PER_STATE_MODELS = ("per_state", "arima", "arima_in_sample")
-MODELS = (*NETWORKS, "per_state", *BASELINES)
+MODELS = (*NETWORKS, "x_no_bias", "per_state", *BASELINES)
+OUTPUT_BIASED = ("x", "context", "concat", "per_state")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options(options.Options):
+    data_flags = ("data",)
+
     recipe: str = "tuned"
     data: Path | None = None
     network: tuple[str, ...] = ()
@@ -34,6 +37,9 @@ class Recipe:
     Attributes:
         stride: Days between training windows.
         scaled: Divide each window by its scale, and predict the next change from the past ones.
+        output_rank: Of a dynamic model's last layer, or None for an ordinary `Dense` there.
+        few_biases: No hidden layer has a bias, and only `OUTPUT_BIASED` models have one at all.
+        concat_rate: The learning rate of `concat`, if it has its own.
     """
 
     schedule: Schedule
@@ -41,12 +47,14 @@ class Recipe:
     stride: int
     scaled: bool
     rank: int
-    output_rank: int
+    output_rank: int | None
     update: str
     retraction: str
+    few_biases: bool = False
+    concat_rate: float | None = None
 
 
-_PAPER = Recipe(Schedule(75, 64, 5e-4), "mse", 7, False, 24, 16, "paper", "cayley")
+_PAPER = Recipe(Schedule(75, 64, 5e-4), "mse", 7, False, 24, None, "weighted", "cayley", True, 5e-3)
 RECIPES = {
     "paper": {"ffn": _PAPER, "lstm": _PAPER},
     "tuned": {

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import keras
 import numpy as np
+import pooch
 from huggingface_hub import hf_hub_download
 from keras import layers
 from safetensors.numpy import load_file
@@ -12,6 +13,8 @@ from safetensors.numpy import load_file
 from ..errors import InputError
 
 SIDE = 224
+TIMM_REVISION = "767268603ca0cb0bfe326fa87277f19c419566ef"
+TIMM_SHA256 = "773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb"
 
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406])
 _IMAGENET_STD = np.array([0.229, 0.224, 0.225])
@@ -33,7 +36,9 @@ def load_backbone(name: str) -> keras.Model:
             maps = network(layers.Rescaling(1 / 127.5, offset=-1)(pixels))
         else:
             with _downloading(name):
-                weights = hf_hub_download(name, "model.safetensors")
+                weights = hf_hub_download(name, "model.safetensors", revision=TIMM_REVISION)
+            if pooch.file_hash(weights) != TIMM_SHA256:
+                raise InputError(f"{weights} does not have the expected hash: delete it")
             maps = timm_resnet(pixels, load_file(weights))
         model = keras.Model(pixels, layers.GlobalMaxPooling2D()(maps))
     finally:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..errors import InputError
 from ..tables import fold, read_table
-from .yfcc import find_records
+from .yfcc import find_records, mirror_address
 
 _SUFFIXES = (".jpg", ".jpeg", ".png")
 # People write an id as its file's name, and a data frame with blanks writes 12 as 12.0.
@@ -78,7 +78,7 @@ def read_photo2gps(path: Path) -> list[Name]:
     return list(dict.fromkeys(names))
 
 
-def curl_config(folder: Path, metadata: Sequence[Path]) -> tuple[str, Counter[str]]:
+def curl_config(folder: Path, metadata: Sequence[Path], source: str) -> tuple[str, Counter[str]]:
     """Return a `curl --config` file that fetches the photos not yet there, and a tally."""
     gps = folder / "photo2gps.txt"
     if not gps.is_file():
@@ -93,11 +93,16 @@ def curl_config(folder: Path, metadata: Sequence[Path]) -> tuple[str, Counter[st
             tally["already there"] += 1
         elif record and re.fullmatch(r"https?://\S+", record.address):
             tally["to fetch"] += 1
-            entries.append(f"url = {_quoted(record.address)}\noutput = {_quoted(str(target))}\n")
+            address = mirror_address(record.address) if source == "mirror" else record.address
+            entries.append(f"url = {_quoted(address)}\noutput = {_quoted(str(target))}\n")
         else:
             tally["without an address"] += 1
     # An error page or half a download must not end up under a photo's name.
     options = "globoff\nlocation\nfail\ncreate-dirs\nremove-on-error\n"
+    # curl waits twice as long before each new try, or as long as the server's Retry-After asks.
+    options += "retry = 5\n"
+    # Flickr refuses parallel downloads.
+    options += "parallel\nparallel-max = 8\n" if source == "mirror" else "no-parallel\nrate = 1/s\n"
     return options + "".join(entries), tally
 
 

@@ -21,8 +21,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--list-addresses",
-        action="store_true",
-        help="print a file for `curl --parallel --config` that fetches the photos, and stop",
+        nargs="?",
+        const="flickr",
+        choices=["flickr", "mirror"],
+        help="print a file for `curl --config` that fetches the photos from there, and stop",
     )
     add(
         "--backbone", choices=BACKBONES, help="makes the features (default: the paper's, the first)"
@@ -49,8 +51,8 @@ def run(options: Options) -> None:
     if options.list_addresses:
         from .catalogue import curl_config
 
-        config, tally = curl_config(options.data, options.metadata)
-        print(config, end="")
+        config, tally = curl_config(options.data, options.metadata, options.list_addresses)
+        sys.stdout.buffer.write(config.encode())
         counts = ", ".join(f"{count:,} {state}" for state, count in tally.items())
         print(f"Photos: {counts}.", file=sys.stderr)
         return

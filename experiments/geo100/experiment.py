@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from ..errors import InputError
 from ..harness.runner import Run, grid, run_grid
 from . import report
 from .data import Dataset
@@ -41,7 +42,14 @@ def run(options: Options, data: Dataset) -> None:
         tuned = best[Shape.of(run.model, run.settings)]
         return {**scorer.score(run, tuned, validation=False), **tuned}
 
-    run_grid(options, [], measure, conditions)  # refuses an unfit folder before tuning writes to it
+    # This refuses an unfit folder before tuning writes to it.
+    if len(held := run_grid(options, [], measure, conditions)):
+        plain = held.parameters == (data.features.shape[1] + 1) * data.classes
+        if (plain & held.rank_factor.notna() & (held.hidden == 0)).any():
+            raise InputError(
+                f"release 0.1.0 filed plain Dense models in {options.out} as dynamic ones: delete "
+                "their lines, which have hidden 0, from both results.csv files"
+            )
     best = _tune(options, runs, scorer, recipe, conditions)
     report.write(options, recipe, run_grid(options, runs, measure, conditions), data)
 

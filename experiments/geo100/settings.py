@@ -18,10 +18,12 @@ PAPER_DEPTHS = (1, 3, 5)
 
 @dataclass(frozen=True, kw_only=True)
 class Options(options.Options):
+    data_flags = ("data", "metadata", "vectors", "embedding")
+
     recipe: str = "tuned"
     data: Path
     metadata: tuple[Path, ...] = ()
-    list_addresses: bool = False
+    list_addresses: str | None = None
     backbone: str = BACKBONES[0]
     vectors: tuple[Path, ...] = ()
     embedding: tuple[int, ...] = ()

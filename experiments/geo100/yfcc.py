@@ -7,9 +7,10 @@ import hashlib
 import io
 import json
 import lzma
-import os
+import sqlite3
 import zlib
 from collections.abc import Callable, Iterator, Sequence, Set
+from contextlib import closing
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 from urllib.parse import unquote_plus
@@ -18,8 +19,13 @@ import rich.progress
 from rich.console import Console
 
 from ..errors import InputError
+from ..files import replacing
 from ..harness.download import cache_folder
+from ..tables import fold
 
+MIRROR = "https://multimedia-commons.s3-us-west-2.amazonaws.com/data/images"
+
+_SQLITE_HEADER = b"SQLite format 3\0"
 _DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
     ".bz2": bz2.open,
     ".gz": gzip.open,
@@ -45,11 +51,8 @@ def find_records(files: Sequence[Path], ids: Set[str]) -> dict[str, Record]:
         key = hashlib.sha256(json.dumps(state).encode()).hexdigest()[:24]
         saved = cache_folder() / "yfcc100m" / f"{key}.json"
         if not saved.exists():
-            found = json.dumps(dict(_scan(file, ids)))
-            saved.parent.mkdir(parents=True, exist_ok=True)
-            partial = saved.with_suffix(f".{os.getpid()}.part")
-            partial.write_text(found)
-            partial.replace(saved)
+            with replacing(saved) as path:
+                path.write_text(json.dumps(dict(_scan(file, ids))))
         records |= {key: Record(*row) for key, row in json.loads(saved.read_text()).items()}
     if not records:
         others = f" or the other {len(files) - 1} files" if len(files) > 1 else ""
@@ -57,7 +60,41 @@ def find_records(files: Sequence[Path], ids: Set[str]) -> dict[str, Record]:
     return records
 
 
+def mirror_address(address: str) -> str:
+    """Return where the Multimedia Commons keeps its copy of a Flickr photo."""
+    # Its names are MD5 digests in which no byte has a leading zero.
+    name = "".join(
+        f"{byte:x}" for byte in hashlib.md5(address.encode(), usedforsecurity=False).digest()
+    )
+    return f"{MIRROR}/{name[:3]}/{name[3:6]}/{name}.jpg"
+
+
 def _scan(file: Path, ids: Set[str]) -> Iterator[tuple[str, Record]]:
+    with file.open("rb") as stream:
+        is_database = stream.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER
+    return _query(file, ids) if is_database else _scan_text(file, ids)
+
+
+def _query(file: Path, ids: Set[str]) -> Iterator[tuple[str, Record]]:
+    # One statement, so that a table without an index on the ids is read only once.
+    query = (
+        "SELECT photoid, usertags, downloadurl FROM yfcc100m_dataset "
+        "WHERE photoid IN (SELECT value FROM json_each(?))"
+    )
+    wanted = json.dumps([*ids, *(int(key) for key in ids if key.isdecimal())])
+    try:
+        with closing(sqlite3.connect(f"{file.resolve().as_uri()}?mode=ro", uri=True)) as database:
+            for key, tags, address in database.execute(query, (wanted,)):
+                yield fold(key), _record(str(tags or ""), address or "")
+    except sqlite3.DatabaseError as error:
+        raise InputError(f"{file} is not YFCC100M's whole database: {error}") from None
+
+
+def _record(tags: str, address: str) -> Record:
+    return Record(", ".join(map(unquote_plus, tags.split(","))), address)
+
+
+def _scan_text(file: Path, ids: Set[str]) -> Iterator[tuple[str, Record]]:
     # An extract that went through a data frame may have its ids quoted, or 12 as 12.0.
     wanted = {form.format(key).encode(): key for key in ids for form in ("{}", '"{}"', "{}.0")}
     unfound, width = set(ids), 0
@@ -72,8 +109,7 @@ def _scan(file: Path, ids: Set[str]) -> Iterator[tuple[str, Record]]:
         cells = [cell.strip('"') for cell in line.decode(errors="replace").split("\t")]
         if len(cells) != width:
             raise InputError(f"{file}: line {number} has {len(cells)} columns instead of {width}")
-        text = ", ".join(map(unquote_plus, cells[tags_column].split(",")))
-        yield key, Record(text, cells[address_column])
+        yield key, _record(cells[tags_column], cells[address_column])
         unfound.remove(key)
         if not unfound:
             return

@@ -28,9 +28,11 @@ class Architecture:
         activation: Of the hidden layers.
         input_dropout: The rate on x.
         wide_concat: Make `concat`'s hidden layers wider by the context's width (Eq. 47).
-        raw_gate: Gate by the sigmoid of the context itself, not of a linear map of it.
+        hidden_bias: Whether the hidden layers have a bias. A gate's own map always has one.
+        output_bias: Whether the last layer has.
         dynamic: Keyword arguments of the hidden `DynamicDense` layers, such as `rank`.
-        dynamic_output: Those of the last layer, or None for an ordinary `Dense` there.
+        dynamic_output: Those of the last layer, or None for an ordinary `Dense` there, unless
+            that would leave the network with no dynamic layer.
     """
 
     hidden: Sequence[int]
@@ -38,7 +40,8 @@ class Architecture:
     activation: str = "relu"
     input_dropout: float = 0.0
     wide_concat: bool = False
-    raw_gate: bool = False
+    hidden_bias: bool = True
+    output_bias: bool = True
     dynamic: Mapping[str, Any] = field(default_factory=dict)
     dynamic_output: Mapping[str, Any] | None = None
 
@@ -66,12 +69,19 @@ def apply(name: str, x: KerasTensor, context: KerasTensor, plan: Architecture) -
         h, name = layers.Concatenate()([h, context]), "x"
     for width in plan.hidden:
         h = layer(
-            name, h, context, width + extra, plan.dynamic, plan.raw_gate, activation=plan.activation
+            name,
+            h,
+            context,
+            width + extra,
+            plan.dynamic,
+            activation=plan.activation,
+            use_bias=plan.hidden_bias,
         )
     if not plan.hidden:
-        h = _modulate(name, h, context, plan.raw_gate)
-    last = name if name in DYNAMIC and plan.dynamic_output is not None else "x"
-    return layer(last, h, context, plan.outputs, plan.dynamic_output, dtype="float32")
+        h = _modulate(name, h, context)
+    last = plan.dynamic if plan.dynamic_output is None and not plan.hidden else plan.dynamic_output
+    name = name if name in DYNAMIC and last is not None else "x"
+    return layer(name, h, context, plan.outputs, last, use_bias=plan.output_bias, dtype="float32")
 
 
 def layer(
@@ -80,7 +90,6 @@ def layer(
     context: KerasTensor,
     units: int,
     dynamic: Mapping[str, Any] | None = None,
-    raw_gate: bool = False,
     **dense: Any,
 ) -> KerasTensor:
     """Apply one layer that takes the context in the named way.
@@ -98,7 +107,7 @@ def layer(
         return _combination(h, code / HYPERNETWORK_CODE, units) + layers.Dense(units)(h)
     if name == "concat":
         h = layers.Concatenate()([h, context])
-    return _modulate(name, layers.Dense(units, **dense)(h), context, raw_gate)
+    return _modulate(name, layers.Dense(units, **dense)(h), context)
 
 
 def matched_width(build_at: Callable[[int], keras.Model], budget: int) -> int:
@@ -108,12 +117,11 @@ def matched_width(build_at: Callable[[int], keras.Model], budget: int) -> int:
     return min(WIDTHS[max(above - 1, 0) : above + 1], key=lambda width: abs(excess(width)))
 
 
-def _modulate(name: str, h: KerasTensor, context: KerasTensor, raw_gate: bool) -> KerasTensor:
+def _modulate(name: str, h: KerasTensor, context: KerasTensor) -> KerasTensor:
     """Apply `gate` or `film` to a layer's output. Every other network leaves it as it is."""
     width = h.shape[-1]
     if name == "gate":
-        gate = layers.Activation("sigmoid") if raw_gate else layers.Dense(width, "sigmoid")
-        return layers.Multiply()([h, gate(context)])
+        return layers.Multiply()([h, layers.Dense(width, "sigmoid")(context)])
     if name == "film":
         # FiLM starts as the identity: scale 1 and shift 0.
         scale = layers.Dense(width, kernel_initializer="zeros", bias_initializer="ones")(context)

@@ -16,6 +16,8 @@ class Options:
     """
 
     quick_runs: ClassVar[int] = 1
+    # The flags that decide which data the runs see.
+    data_flags: ClassVar[tuple[str, ...]] = ()
 
     command: str = ""
     out: Path = Path("results")

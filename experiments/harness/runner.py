@@ -18,9 +18,6 @@ from . import distribute
 from .options import Options
 from .store import ResultStore
 
-# The common flags that change a run's result, and so cannot differ within one folder.
-RESULT_FLAGS = ("recipe", "epochs", "quick", "validation", "mixed_precision")
-
 
 @dataclass(frozen=True)
 class Run:
@@ -86,9 +83,8 @@ def run_grid(
     Returns:
         Every row in the folder, those of earlier commands too.
     """
-    flags = {name: getattr(options, name) for name in RESULT_FLAGS}
     reused.cache_clear()
-    with ResultStore(options.out, options.command, {**flags, **(conditions or {})}) as store:
+    with ResultStore(options, conditions or {}) as store:
         pending = [run for run in runs if not store.holds(run.identity)]
         console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
         if len(pending) < len(runs):

@@ -1,21 +1,21 @@
-"""The results folder: `results.csv`, and `experiment.json`, which says how it was made."""
+"""The results folder: `results.csv` and its manifest."""
 
 import contextlib
 import csv
 import io
 import json
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import filelock
 import pandas as pd
 
 from ..errors import InputError
+from ..files import replacing
 from ..reports import escape
-from . import distribute
+from . import distribute, manifest
+from .options import Options
 
-FORMAT = 1
 RESULTS = "results.csv"
 MANIFEST = "experiment.json"
 # What commands write, and so might overwrite in a folder that is not theirs.
@@ -25,10 +25,9 @@ OUTPUTS = (RESULTS, "report.md", "*.png", "*.keras")
 class ResultStore:
     """A context manager that holds the folder's lock and refuses to mix unlike results."""
 
-    def __init__(self, folder: Path, command: str, options: Mapping[str, Any]) -> None:
-        self.folder = folder
-        manifest = {"format": FORMAT, "command": command, "options": options}
-        self._manifest = json.loads(json.dumps(manifest, default=str))
+    def __init__(self, options: Options, conditions: Mapping[str, Any]) -> None:
+        self.folder, self._options = options.out, options
+        self._manifest = manifest.describe(options, conditions)
         self._rows: list[dict[str, str]] = []
         self._keys: dict[tuple[str, ...], set[tuple[Any, ...]]] = {}
 
@@ -62,6 +61,7 @@ class ResultStore:
         self._rows.append(distribute.chiefs({name: _cell(value) for name, value in row.items()}))
         self._keys.clear()
         self._write(RESULTS, self._csv())
+        self._write_manifest()
 
     def frame(self) -> pd.DataFrame:
         """Return every row. A column of whole numbers stays whole where it has blanks."""
@@ -76,51 +76,68 @@ class ResultStore:
 
     def _open(self) -> None:
         # Every worker goes by the chief's folder, so that all of them skip the same runs.
-        manifest, results = (distribute.from_chief(self._read(n)) for n in (MANIFEST, RESULTS))
-        if manifest:
-            self._check(manifest, has_results=bool(results))
-        elif clash := next((path for name in OUTPUTS for path in self.folder.glob(name)), None):
-            raise InputError(f"{clash} has no {MANIFEST} beside it: choose another --out")
+        saved, results = (distribute.from_chief(self._read(n)) for n in (MANIFEST, RESULTS))
+        if not saved and (clash := [path for name in OUTPUTS for path in self.folder.glob(name)]):
+            raise InputError(f"{clash[0]} has no {MANIFEST} beside it: choose another --out")
+        theirs = self._parse_manifest(saved) if saved else self._manifest
         if results:
-            self._rows = self._parse(results)
-        ours = json.dumps(self._manifest, indent=2) + "\n"
-        self._check(distribute.from_chief(ours.encode()), has_results=True, owner="the chief")
-        self._write(MANIFEST, ours)
+            if change := manifest.difference(theirs, self._manifest, self._options):
+                raise InputError(f"{self.folder} was made with {change}: choose another --out")
+            self._rows = self._parse(results, theirs.get("columns", []))
+        if change := manifest.difference(
+            distribute.chiefs(self._manifest), self._manifest, self._options
+        ):
+            raise InputError(f"the chief runs with {change}: give every worker one command")
+        self._write_manifest()
 
-    def _check(self, manifest: bytes, has_results: bool, owner: str | None = None) -> None:
+    def _parse_manifest(self, content: bytes) -> manifest.Manifest:
         try:
-            saved = json.loads(manifest)
-            version, theirs = saved["format"], {"command": saved["command"], **saved["options"]}
-        except (ValueError, KeyError, TypeError):
-            raise InputError(
-                f"cannot read {self.folder / MANIFEST}: choose another --out"
-            ) from None
-        if version != FORMAT:
-            raise InputError(f"{self.folder} has format {version}, but this version reads {FORMAT}")
-        ours = {"command": self._manifest["command"], **self._manifest["options"]}
-        for name in {**ours, **theirs}:
-            if has_results and (ours.get(name) or None) != (theirs.get(name) or None):
-                clash = f"{name}={theirs.get(name)}, not {ours.get(name)}"
-                if owner:
-                    raise InputError(f"{owner} runs with {clash}: give every worker one command")
-                raise InputError(f"{self.folder} holds results with {clash}: choose another --out")
+            saved = json.loads(content)
+            version, _, _ = saved["format"], saved["command"], saved["options"].items()
+        except (ValueError, KeyError, TypeError, AttributeError):
+            path = self.folder / MANIFEST
+            raise InputError(f"cannot read {path}: choose another --out") from None
+        if version != manifest.FORMAT:
+            raise InputError(f"{self.folder} has format {version}: upgrade dynamic-kernels")
+        return saved
 
-    def _parse(self, results: bytes) -> list[dict[str, str]]:
+    def _parse(self, results: bytes, expected: Sequence[str]) -> list[dict[str, str]]:
+        """Return the rows, each of which has its own identity and numbers where the rest do."""
         reader = csv.DictReader(io.StringIO(results.decode("utf-8-sig", "replace"), newline=""))
-        rows = []
-        for row in reader:
-            if None in row or None in row.values() or not (row.get("model") and row.get("seed")):
+        rows = [(reader.line_num, row) for row in reader]
+        names = list(reader.fieldnames or ())
+        identity = names[: names.index("seed") + 1] if "seed" in names else []
+        numeric = [
+            name
+            for name in names[max(len(identity) - 1, 0) :]
+            if name == "seed" or any(_is_number(row[name] or "") for _, row in rows)
+        ]
+        seen = set()
+        for line, row in rows:
+            key = tuple(row[name] for name in identity)
+            whole = None not in row and None not in row.values() and key not in seen
+            if not (whole and row.get("model") and row.get("seed")) or any(
+                row[name] and not _is_number(row[name]) for name in numeric
+            ):
                 raise InputError(
-                    f"line {reader.line_num} of {self.folder / RESULTS} is not as this command "
-                    "wrote it: restore the file, delete the line, or choose another --out"
+                    f"line {line} of {self.folder / RESULTS} is not as this command wrote it: "
+                    "restore the file, delete the line, or choose another --out"
                 )
-            rows.append(row)
-        return rows
+            seen.add(key)
+            row["device"] = row.get("device") or "not recorded"
+        if lost := [name for name in expected if rows and name not in (*names, "device")]:
+            raise InputError(f"{self.folder / RESULTS} has lost its column {lost[0]}: restore it")
+        return [row for _, row in rows]
+
+    def _write_manifest(self) -> None:
+        self._write(MANIFEST, json.dumps({**self._manifest, "columns": self._columns()}, indent=2))
+
+    def _columns(self) -> list[str]:
+        return list(dict.fromkeys(name for row in self._rows for name in row))
 
     def _csv(self) -> str:
         text = io.StringIO()
-        columns = dict.fromkeys(name for row in self._rows for name in row)
-        writer = csv.DictWriter(text, columns, lineterminator="\n")
+        writer = csv.DictWriter(text, self._columns(), lineterminator="\n")
         writer.writeheader()
         writer.writerows(self._rows)
         return text.getvalue()
@@ -130,10 +147,8 @@ class ResultStore:
         return path.read_bytes() if path.exists() else b""
 
     def _write(self, name: str, text: str) -> None:
-        # A rename is atomic, so an interruption leaves the old file or the new one.
-        partial = self.folder / f".{name}.partial"
-        partial.write_bytes(text.encode())
-        partial.replace(self.folder / name)
+        with replacing(self.folder / name) as path:
+            path.write_bytes(text.encode())
 
 
 def _cell(value: Any) -> str:
@@ -142,6 +157,10 @@ def _cell(value: Any) -> str:
     if isinstance(value, str):
         return escape.spreadsheet(value)
     return "" if pd.isna(value) else str(value)
+
+
+def _is_number(cell: str) -> bool:
+    return isinstance(_comparable(cell), float) or cell == "inf"
 
 
 def _comparable(cell: str) -> float | str:

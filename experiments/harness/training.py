@@ -28,6 +28,18 @@ class Fit(NamedTuple):
     errors: list[float]
 
 
+class _LossScaling(keras.optimizers.LossScaleOptimizer):
+    """Skips a step that overflows on any replica. Keras looks at the first replica alone."""
+
+    def apply(self, grads: Sequence[Any], trainable_variables: Any = None) -> None:
+        import tensorflow as tf
+
+        overflows = tf.where(self.check_finite(grads), 0.0, math.nan)
+        anywhere = tf.distribute.get_replica_context().all_reduce("SUM", overflows)
+        marked = [grad if grad is None else grad + anywhere for grad in grads]
+        super().apply(marked, trainable_variables)
+
+
 class Trainer:
     """A compiled network that each `fit` trains from scratch.
 
@@ -53,7 +65,12 @@ class Trainer:
         on_tensorflow = keras.backend.backend() == "tensorflow"
         with distribute.scope():
             self.model = build()
-            self.model.compile(optimizer(), loss, jit_compile=False if on_tensorflow else "auto")
+            inner, halved = optimizer(), self.model.compute_dtype == "float16"
+            self.model.compile(
+                _LossScaling(inner) if halved and distribute.replicas() > 1 else inner,
+                loss,
+                jit_compile=False if on_tensorflow else "auto",
+            )
             self.model.optimizer.build(self.model.trainable_variables)
         self._fresh_optimizer = _values(self.model.optimizer.variables)
         self._train = _tensorflow_loop(self.model, jit_compile) if on_tensorflow else self._loop

@@ -11,11 +11,12 @@ from scipy import stats
 
 
 class Interval(NamedTuple):
-    """A mean and its interval. The ends are NaN where the values are too few to give them."""
+    """A mean and its interval. The ends are NaN where the values have no spread to go by."""
 
     mean: float
     low: float = math.nan
     high: float = math.nan
+    diverged: int = 0
 
     @property
     def has_ends(self) -> bool:
@@ -32,27 +33,30 @@ class Interval(NamedTuple):
         return max(1 - math.floor(math.log10(margin)), 0)
 
     def format(self, digits: int, scale: float = 1, sign: str = "") -> str:
-        """Return text such as `0.31 (0.10 to 0.52)`."""
-        mean, low, high = (f"{value * scale:{sign}.{digits}f}" for value in self)
-        return f"{mean} ({low} to {high})" if self.has_ends else mean
+        """Return text such as `0.31 (0.10 to 0.52)`, with enough digits to tell the ends apart."""
+        while 0 < (self.high - self.low) * scale < 10**-digits:
+            digits += 1
+        mean, low, high = (f"{value * scale:{sign}.{digits}f}" for value in self[:3])
+        text = f"{mean} ({low} to {high})" if self.has_ends else mean.replace(f"{sign}nan", "none")
+        return f"{text}, without {self.diverged} diverged seed(s)" if self.diverged else text
 
 
 def interval(values: ArrayLike) -> Interval:
-    """Return Student's interval for the mean of `values`."""
-    sample = np.asarray(values, float)
-    mean = float(sample.mean()) if len(sample) else math.nan
-    if len(sample) < 2:
-        return Interval(mean)
-    margin = float(stats.t.ppf(0.975, len(sample) - 1) * stats.sem(sample))
-    return Interval(mean, mean - margin, mean + margin)
+    """Return Student's interval for the mean of `values`. It counts those that are not finite."""
+    given = np.asarray(values, float)
+    sample = given[np.isfinite(given)]
+    mean, margin = float(sample.mean()) if len(sample) else math.nan, math.nan
+    # Scores come in steps, so a few can be equal by luck. That does not make them certain.
+    if len(sample) > 1 and np.ptp(sample) > 1e-5 * np.abs(sample).max():
+        margin = float(stats.t.ppf(0.975, len(sample) - 1) * stats.sem(sample))
+    return Interval(mean, mean - margin, mean + margin, len(given) - len(sample))
 
 
 def paired_interval(results: pd.DataFrame, metric: str, model: str, other: str) -> Interval:
     """Return the interval of `model` minus `other` over their common seeds, for one setting."""
-    by_seed = results[results.model.isin([model, other])].pivot(
-        index="seed", columns="model", values=metric
-    )
-    return interval((by_seed[model] - by_seed[other]).dropna())
+    ours, theirs = (results[results.model == n].set_index("seed")[metric] for n in (model, other))
+    ours, theirs = ours.astype(float).align(theirs.astype(float), join="inner")
+    return interval(ours - theirs)
 
 
 def over_rows(terms: Sequence[np.ndarray], clusters: np.ndarray, step: float = 0.0) -> Interval:

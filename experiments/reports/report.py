@@ -10,6 +10,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from ..files import replacing
 from . import escape, summary
 
 
@@ -72,13 +73,15 @@ class Report:
 
     def figure(self, name: str, figure: Figure, caption: str) -> None:
         """Save a plot as `name`.png and show it in the report."""
-        figure.savefig(self.folder / f"{name}.png", dpi=100)
+        with replacing(self.folder / f"{name}.png") as path:
+            figure.savefig(path, dpi=100)
         self._markdown.append(f"![{escape.markdown(caption)}]({name}.png)")
 
     def write(self) -> None:
         """Write `report.md` and print the sections."""
         path = self.folder / "report.md"
-        path.write_text("\n\n".join(self._markdown) + "\n", encoding="utf-8")
+        with replacing(path) as partial:
+            partial.write_text("\n\n".join(self._markdown) + "\n", encoding="utf-8")
         for section in self._terminal:
             self._console.print(section)
         self._console.print(Text(f"Report: {escape.printable(path)}"), soft_wrap=True)

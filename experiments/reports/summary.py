@@ -93,8 +93,10 @@ def paired_table(
             if not {model, other} <= set(rows.model):
                 continue
             gap = paired_interval(rows, metric, model, other)
-            if not gap.has_ends:
-                verdict = "too few seeds to tell"
+            if gap.diverged:
+                verdict = "none, as a run diverged"
+            elif not gap.has_ends:
+                verdict = "too few different results to tell"
             elif gap.within_noise:
                 verdict = "within noise"
             else:
@@ -102,7 +104,7 @@ def paired_table(
             table.append(
                 {
                     **dict(zip(settings, map(label, values), strict=True)),
-                    "pair": f"{model} − {other}",
+                    "pair": f"{model} - {other}",
                     "difference (95% interval)": gap.format(digits, scale, "+"),
                     "verdict": verdict,
                 }

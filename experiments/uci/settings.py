@@ -24,6 +24,8 @@ TOLERANCE = 1.0
 
 @dataclass(frozen=True, kw_only=True)
 class Options(options.Options):
+    data_flags = ("data",)
+
     data: Path | None = None
     datasets: tuple[str, ...] = DATASETS
     stops: tuple[str, ...] = STOPS

@@ -47,4 +47,6 @@ def test_the_command_learns_reports_and_resumes(tmp_path, capsys):
     assert main(line) == 0
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "results.csv"), results)
     assert main([*line, "--recipe", "paper"]) == 2
-    assert "recipe=tuned, not paper" in capsys.readouterr().err
+    assert "--recipe tuned, but this command has --recipe paper" in capsys.readouterr().err
+    assert main([*line, "--update", "paper"]) == 2
+    assert "--update weighted, but this command has --update paper" in capsys.readouterr().err

@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 
@@ -45,3 +46,12 @@ sys.exit(main(["covid"]))
     assert done.returncode == 2, done.stderr
     (message,) = done.stderr.splitlines()
     assert 'pip install "dynamic-kernels[experiments]"' in message
+
+
+def test_a_report_survives_a_code_page_that_lacks_its_characters(tmp_path, monkeypatch):
+    output = io.TextIOWrapper(io.BytesIO(), "cp1252")
+    monkeypatch.setattr(sys, "stdout", output)
+    flags = ["--quick", "--datasets", "wine", "--epochs", "2", "--models", "mlp", "--jobs", "1"]
+    assert main(["uci", *flags, "--out", str(tmp_path / "Łódź")]) == 0
+    output.seek(0)
+    assert r"\u0141ód\u017a" in output.read()

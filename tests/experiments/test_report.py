@@ -53,7 +53,28 @@ def test_verdicts(results, higher, winner):
         return list(table.verdict)
 
     assert verdicts(results) == ["within noise", f"{winner} is better"]
-    assert verdicts(results[results.seed == 0]) == ["too few seeds to tell"] * 2
+    assert verdicts(results[results.seed == 0]) == ["too few different results to tell"] * 2
+
+
+def paired(ours, theirs):
+    rows = pd.DataFrame({"ours": ours, "theirs": theirs}).rename_axis("seed").reset_index()
+    rows = rows.melt("seed", var_name="model")
+    table = summary.paired_table(
+        rows, "value", [], ["ours"], ["theirs"], higher_is_better=True, digits=1
+    )
+    return list(table.iloc[0, 1:])
+
+
+def test_a_diverged_seed_withholds_the_verdict():
+    difference, verdict = paired([2.0, 2.1, 2.2, math.nan], [1.0] * 4)
+    assert difference == "+1.1 (+0.9 to +1.3), without 1 diverged seed(s)"
+    assert verdict == "none, as a run diverged"
+    assert paired([math.inf], [1.0])[0] == "none, without 1 diverged seed(s)"
+
+
+def test_equal_differences_give_no_interval_and_close_ones_more_digits():
+    assert paired([95.4, 96.1], [94.7, 95.4]) == ["+0.7", "too few different results to tell"]
+    assert paired([0.700, 0.702], [0, 0])[0] == "+0.70 (+0.69 to +0.71)"
 
 
 @given(st.text("ab1 _*`[]()<>&#|!-+.\\{}", min_size=1, max_size=12).filter(str.strip))

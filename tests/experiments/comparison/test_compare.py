@@ -56,7 +56,10 @@ def test_a_folder_resumes_but_refuses_another_question(folder, capsys):
     assert compare(folder, *FLAGS, "--models", "additive") == 0
     assert "Resuming: 2 of 2" in capsys.readouterr().err
     assert compare(folder, *FLAGS, "--ignore", "rain") == 2
-    assert "choose another --out" in capsys.readouterr().err
+    assert (
+        "--ignore day,store, but this command has --ignore day,store,rain"
+        in capsys.readouterr().err
+    )
     assert before == {name: (folder / "out" / name).read_text() for name in before}
 
 

@@ -34,13 +34,26 @@ def test_the_join_knows_each_sources_spellings(folder):
     np.testing.assert_array_equal(covid.load(folder).statistics, expected)
 
 
-def test_growth_is_smoothed_before_the_cut_and_no_day_is_filled(folder):
-    table = pd.read_csv(folder / "states.csv").query("Date != '2020-06-01'")
-    table.to_csv(folder / "states.csv", index=False)
+def test_growth_is_smoothed_before_the_cut(folder):
+    table = pd.read_csv(folder / "states.csv")
     cases = list(table[table.State == "Delhi"].Confirmed)
     # Five daily changes of a logarithm add up to the logarithm of one ratio. Day 11 is 1 May.
-    expected = [math.log((cases[day] + 1) / (cases[day - 5] + 1)) / 5 for day in range(11, 110)]
+    expected = [math.log((cases[day] + 1) / (cases[day - 5] + 1)) / 5 for day in range(11, 111)]
     np.testing.assert_allclose(covid.load(folder).growth["Delhi"], expected)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda t: t[~t.Date.str.startswith("2020-06")], "from 2020-05-31 to 2020-07-01"),
+        (lambda t: t[t.Date != "2020-04-28"], "from 2020-04-27 to 2020-04-29"),
+        (lambda t: t.assign(Confirmed=t.groupby("State").Confirmed.diff().fillna(0)), "cumulative"),
+    ],
+)
+def test_each_change_must_be_one_days_in_a_running_total(folder, change, cause):
+    change(pd.read_csv(folder / "states.csv")).to_csv(folder / "states.csv", index=False)
+    with pytest.raises(InputError, match=f"Delhi needs .*{cause}"):
+        covid.load(folder)
 
 
 def test_a_resaved_table_gives_the_same_series(folder):

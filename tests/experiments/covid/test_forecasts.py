@@ -56,6 +56,15 @@ def test_the_context_joins_the_lstm_only_for_concat(name, lstm_inputs):
     assert shapes[6][0] == 2 * 64
 
 
+@pytest.mark.parametrize("network", ["ffn", "lstm"])
+@pytest.mark.parametrize("name", ["x", "concat", "gate", "additive", "multiplicative", "x_no_bias"])
+def test_under_the_paper_recipe_only_x_and_concat_can_forecast_growth_from_none(name, network):
+    model = networks.build(name, network, 2, 8, RECIPES["paper"][network])
+    model.set_weights([np.full(weight.shape, 0.1) for weight in model.weights])
+    forecast = np.asarray(model([np.zeros((1, 14)), np.ones((1, 8))])).item()
+    assert (forecast != 0) == (name in ("x", "concat"))
+
+
 @pytest.mark.parametrize(
     ("model", "flags", "expected"),
     [
@@ -99,13 +108,13 @@ def test_the_command_reports_and_refuses_other_data(folder, tmp_path, capsys):
     assert list(results.model) == ["ar", "ar", "arima", "arima", *["multiplicative"] * 2]
     assert results.mae.between(0, 0.01).all()
     report = (out / "report.md").read_text()
-    assert "| ffn | 1 | paper | 19.2 |" in report and "multiplicative − ar" in report
+    assert "| ffn | 1 | paper | 19.2 |" in report and "multiplicative - ar" in report
     assert {path.stem for path in out.glob("*.png")} == {"series", "forecasts", "paper_score"}
 
     with (folder / "states.csv").open("a") as file:
         file.write("2020-08-09,Delhi,2000\n")
     assert main([*line, "--models", "ar"]) == 2
-    assert "holds results with data=" in capsys.readouterr().err
+    assert "other data (a file has changed, or one of --data)" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

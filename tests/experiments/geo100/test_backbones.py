@@ -1,5 +1,6 @@
 import keras
 import numpy as np
+import pooch
 import pytest
 from dynamic_kernels_experiments.errors import InputError
 from dynamic_kernels_experiments.geo100 import backbones
@@ -63,7 +64,7 @@ def pixels():
 
 
 def assert_port_matches(file, blocks, pixels, monkeypatch):
-    monkeypatch.setattr(backbones, "hf_hub_download", lambda *_: file)
+    monkeypatch.setattr(backbones, "hf_hub_download", lambda *_, revision: file)
     pooled = backbones.load_backbone(TIMM).predict_on_batch(pixels[None])
     maps = reference_maps(pixels, load_file(file), blocks)
     assert maps.shape[1:] == (7, 7) and maps.std(axis=(1, 2)).max() > 0.01
@@ -72,13 +73,16 @@ def assert_port_matches(file, blocks, pixels, monkeypatch):
 
 def test_port_matches_the_reference_even_under_mixed_precision(tmp_path, pixels, monkeypatch):
     save_file(random_resnet([2, 1, 2, 1]), tmp_path / "small.safetensors")
+    with pytest.raises(InputError, match="does not have the expected hash"):
+        assert_port_matches(tmp_path / "small.safetensors", [2, 1, 2, 1], pixels, monkeypatch)
+    monkeypatch.setattr(backbones, "TIMM_SHA256", pooch.file_hash(tmp_path / "small.safetensors"))
     keras.config.set_dtype_policy("mixed_bfloat16")
     assert_port_matches(tmp_path / "small.safetensors", [2, 1, 2, 1], pixels, monkeypatch)
     assert keras.config.dtype_policy().name == "mixed_bfloat16"
 
 
 def test_port_of_the_published_weights_matches_the_reference(pixels, monkeypatch):
-    file = try_to_load_from_cache(TIMM, "model.safetensors")
+    file = try_to_load_from_cache(TIMM, "model.safetensors", revision=backbones.TIMM_REVISION)
     if not isinstance(file, str):
         pytest.skip(f"needs the weights: hf download {TIMM} model.safetensors")
     assert_port_matches(file, [3, 4, 6, 3], pixels, monkeypatch)

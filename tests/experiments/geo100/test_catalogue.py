@@ -6,6 +6,7 @@ import threading
 
 import pytest
 from dynamic_kernels_experiments.errors import InputError
+from dynamic_kernels_experiments.geo100 import yfcc
 from dynamic_kernels_experiments.geo100.catalogue import curl_config, list_photos
 
 from .samples import write_photo, yfcc_row
@@ -86,10 +87,29 @@ def server(tmp_path):
         running.shutdown()
 
 
-def test_curl_fetches_the_listed_photos(tmp_path, server):
+@pytest.fixture
+def curl():
     curl = shutil.which("curl")
-    if not curl or b"--remove-on-error" not in subprocess.check_output([curl, "--help", "all"]):
-        pytest.skip("needs curl 7.83 or later")
+    if not curl or b"--rate" not in subprocess.check_output([curl, "--help", "all"]):
+        pytest.skip("needs curl 7.84 or later")
+    command = [curl, "--disable", "--noproxy", "*", "--silent", "--parallel", "--config", "-"]
+    return lambda config: subprocess.run(command, input=config.encode(), timeout=60)
+
+
+def test_the_mirror_is_asked_again_after_a_429(tmp_path, server, curl, monkeypatch):
+    monkeypatch.setattr(yfcc, "MIRROR", server)
+    address = "http://a.invalid/1.jpg"
+    served = write_photo(tmp_path / "web" / yfcc.mirror_address(address).removeprefix(f"{server}/"))
+    (tmp_path / "photo2gps.txt").write_text("beach/1.jpg 0 0\n")
+    (tmp_path / "yfcc100m_dataset").write_text(yfcc_row(1, address=address))
+    handler = http.server.SimpleHTTPRequestHandler
+    answers = iter([lambda request: request.send_error(429), handler.do_GET])
+    monkeypatch.setattr(handler, "do_GET", lambda request: next(answers)(request))
+    curl(curl_config(tmp_path, [], "mirror")[0])
+    assert (tmp_path / "images/beach/1.jpg").read_bytes() == served.read_bytes()
+
+
+def test_curl_fetches_the_listed_photos(tmp_path, server, curl):
     folder = tmp_path / 'my "café" #1'
     served = [write_photo(tmp_path / f"web/{n}.jpg", (n, 0, 0)) for n in (1, 200)]
     kept = write_photo(folder / "images/beach/5.jpg", (0, 0, 255)).read_bytes()
@@ -101,10 +121,9 @@ def test_curl_fetches_the_listed_photos(tmp_path, server):
     rows = [yfcc_row(n, address=address) for n, address in enumerate(addresses, 1)]
     (folder / "yfcc100m_dataset").write_text("".join(rows))
 
-    config, tally = curl_config(folder, [])
+    config, tally = curl_config(folder, [], "flickr")
     assert tally == {"to fetch": 3, "already there": 1, "without an address": 2}
-    command = [curl, "--disable", "--noproxy", "*", "--silent", "--parallel", "--config", "-"]
-    subprocess.run(command, input=config.encode(), timeout=60)
+    curl(config)
 
     photos, skipped = list_photos(folder, [])
     assert {str(photo.name): photo.path.read_bytes() for photo in photos} == {
@@ -113,4 +132,4 @@ def test_curl_fetches_the_listed_photos(tmp_path, server):
         "beach/5": kept,
     }
     assert [name.id for name in skipped["missing"]] == ["3", "4", "6"]
-    assert curl_config(folder, [])[1]["to fetch"] == 1
+    assert curl_config(folder, [], "flickr")[1]["to fetch"] == 1

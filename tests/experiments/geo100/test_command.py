@@ -154,3 +154,15 @@ def test_one_layer_has_the_weights_of_table_9(model):
     )
     expected = PAPER_MILLION_WEIGHTS[300, 1, 0.75][model]
     assert network.count_params() / 1e6 == pytest.approx(expected, abs=0.075)
+
+
+def test_plain_models_filed_as_dynamic_are_not_reported(command, tmp_path, capsys):
+    flags = ["--quick", "--hidden", "0", "--epochs", "1", "--models", "x,additive"]
+    assert command(*flags) == 0
+    results = pd.read_csv(tmp_path / "out/results.csv")
+    assert results.parameters[1] > results.parameters[0]
+    results.assign(parameters=results.parameters[0]).to_csv(
+        tmp_path / "out/results.csv", index=False
+    )
+    assert command(*flags) == 2
+    assert "filed plain Dense models" in capsys.readouterr().err

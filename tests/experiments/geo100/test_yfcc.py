@@ -1,7 +1,9 @@
 import bz2
 import gzip
 import lzma
+import sqlite3
 import tracemalloc
+from contextlib import closing
 
 import pytest
 from dynamic_kernels_experiments.errors import InputError
@@ -44,6 +46,27 @@ def test_reads_an_extract_that_was_saved_again(tmp_path, columns, resave):
     file = tmp_path / "metadata"
     file.write_text(resave(yfcc_row(12, "sand,sea", "http://a.invalid/1.jpg", columns)))
     assert find_records([file], {"12"}) == {"12": Record("sand, sea", "http://a.invalid/1.jpg")}
+
+
+@pytest.mark.parametrize("kind", ["INTEGER PRIMARY KEY", "TEXT", "REAL", ""])
+def test_reads_the_sqlite_form(tmp_path, kind):
+    file = tmp_path / "yfcc100m dataset #1.sql"
+    rows = [(1, "new+york,caf%C3%A9", "http://a.invalid/1.jpg"), (2, "no", ""), (3, None, None)]
+    with closing(sqlite3.connect(file)) as database, database:
+        database.execute(f"CREATE TABLE yfcc100m_dataset (photoid {kind}, usertags, downloadurl)")
+        database.executemany("INSERT INTO yfcc100m_dataset VALUES (?, ?, ?)", rows)
+    assert find_records([file], {"1", "3", "7"}) == {
+        "1": Record("new york, café", "http://a.invalid/1.jpg"),
+        "3": Record("", ""),
+    }
+    file.write_bytes(file.read_bytes()[:2000])
+    with pytest.raises(InputError, match="is not YFCC100M's whole database"):
+        find_records([file], {"1"})
+
+
+def test_the_mirror_drops_each_bytes_leading_zero():
+    # The MD5 of "a" is 0c c1 75 b9 c0 f1 b6 a8 31 c3 99 e2 69 77 26 61 (RFC 1321).
+    assert yfcc.mirror_address("a").endswith("/images/cc1/75b/cc175b9c0f1b6a831c399e269772661.jpg")
 
 
 def test_memory_does_not_grow_with_the_file(tmp_path):

@@ -63,6 +63,17 @@ def disagree(strategy):
     return {"validation errors": fit.errors, "scores": rows.score}
 
 
+def overflow_on_the_second_replica():
+    """Return a float16 network's weights after a step in which only the last sample overflows."""
+    keras.config.set_dtype_policy("mixed_float16")
+    trainer = Trainer(lambda: keras.Sequential([keras.Input((5,)), keras.layers.Dense(1)]), "mse")
+    last = np.random.default_rng(0).permutation(16)[-1]
+    targets = np.where(np.arange(16) == last, 1e4, 0.0)[:, None]
+    trainer.fit([X[:16] / 100], targets, Schedule(1, 16, 0.01), seed=0)
+    keras.config.set_dtype_policy("float32")
+    return flat(trainer.model.get_weights())
+
+
 def flat(weights):
     return np.concatenate([np.ravel(weight) for weight in weights])
 
@@ -87,6 +98,7 @@ if __name__ == "__main__":
             local = distribute.strategy().experimental_local_results
             copies = [local(weight.value) for weight in model.weights]
             saved[case] = [flat(replica) for replica in zip(*copies, strict=True)]
+        saved["overflowed"] = overflow_on_the_second_replica()
         saved |= disagree(args.strategy)
         command.run(args)
         # Resuming: workers must skip the run that only the chief has on disk.

@@ -69,6 +69,7 @@ def test_two_replicas_train_as_one(strategy, photos, tmp_path):
     for saved in machines:
         assert list(saved["validation errors"]) == [3, 2, 1]
         assert list(saved["scores"]) == [1]
+        assert np.isfinite(saved["overflowed"]).all()
 
     alone, _ = distributed_job.train("chain")
     expected = distributed_job.flat(alone.get_weights())

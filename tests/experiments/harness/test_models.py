@@ -1,15 +1,15 @@
 import numpy as np
 import pytest
 from dynamic_kernels_experiments.harness import models
-from dynamic_kernels_experiments.harness.names import NETWORKS
+from dynamic_kernels_experiments.harness.names import DYNAMIC, NETWORKS
 
 
 @pytest.mark.parametrize(
     ("name", "count"),
-    [("x", 66), ("concat", 130), ("gate", 66), ("additive", 270), ("multiplicative", 274)],
+    [("x", 66), ("concat", 130), ("additive", 270), ("multiplicative", 274)],
 )
 def test_parameter_counts_are_those_of_table_3(name, count):
-    architecture = models.Architecture([], 2, raw_gate=True, dynamic_output={"rank": 4})
+    architecture = models.Architecture([], 2, dynamic_output={"rank": 4})
     assert models.build(name, 32, 32, architecture).count_params() == count
 
 
@@ -28,3 +28,8 @@ def test_each_network_reads_what_its_name_says(name, hidden):
     output = model([x, context])
     assert np.allclose(model([x + 1, context]), output) == (name == "context")
     assert np.allclose(model([x, context + 1]), output) == (name == "x")
+
+
+@pytest.mark.parametrize("name", DYNAMIC)
+def test_a_dynamic_network_without_hidden_layers_has_a_dynamic_output(name):
+    assert models.build(name, 5, 3, models.Architecture([], 2)).layers[-1].mode == name

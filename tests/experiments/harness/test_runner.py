@@ -74,10 +74,10 @@ def test_a_later_run_may_add_a_column(args):
 @pytest.mark.parametrize(
     ("flags", "data", "message"),
     [
-        ({"epochs": 3}, [1], "epochs=None, not 3"),
-        ({"quick": True}, [1], "quick=False, not True"),
-        ({"command": "other"}, [1], "command=demo, not other"),
-        ({}, [2], "data="),
+        ({"epochs": 3}, [1], "no --epochs, but this command has --epochs 3"),
+        ({"quick": True}, [1], "no --quick, but this command has --quick:"),
+        ({"command": "other"}, [1], "the command demo, not other"),
+        ({}, [2], "other data"),
     ],
 )
 def test_unlike_results_are_not_mixed(args, flags, data, message):
@@ -112,12 +112,32 @@ def test_another_format_is_refused(args):
         run_grid(args, RUNS, never)
 
 
-@pytest.mark.parametrize("damage", [lambda t: t + "0.5,a", lambda t: t.replace(",", ";")])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda t: t + "0.5,a",
+        lambda t: t.replace(",", ";"),
+        lambda t: t + t.splitlines()[1],
+        lambda t: t + "0.5,c,0,high,CPU",
+        lambda t: t + "0.5,c,first,1,CPU",
+    ],
+    ids=["cut", "separator", "repeated", "word for a score", "word for a seed"],
+)
 def test_damaged_results_are_refused_by_line(args, damage):
     run_grid(args, RUNS, score)
     path = args.out / "results.csv"
     path.write_text(damage(path.read_text()))
     with pytest.raises(InputError, match=r"line (2|10) of"):
+        run_grid(args, RUNS, never)
+
+
+def test_a_lost_column_is_named_unless_it_is_the_device(args):
+    saved, path = run_grid(args, RUNS, score), args.out / "results.csv"
+    for edited in (saved.assign(device=None), saved.drop(columns="device")):
+        edited.to_csv(path, index=False)
+        assert set(run_grid(args, RUNS, never).device) == {"not recorded"}
+    saved.drop(columns="score").to_csv(path, index=False)
+    with pytest.raises(InputError, match="lost its column score"):
         run_grid(args, RUNS, never)
 
 
