@@ -1,5 +1,6 @@
 """One factored kernel: the weights that every layer builds on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ from .tensors import Tensor, as_rows, on_rows, read, spread
 
 @dataclass(eq=False)
 class FactoredKernel:
-    """U·diag(s*)·Vᵀ and its bias. The variables belong to the layer that made them."""
+    """W + U·diag(s*)·Vᵀ and its bias. The variables belong to the layer that made them."""
 
     u: keras.Variable
     s: keras.Variable
@@ -24,6 +25,7 @@ class FactoredKernel:
     bias_kernel: keras.Variable | None
     update: str
     orthogonal: bool
+    kernel: keras.Variable | None = None  # W, in the residual form
 
     def singular_values(self, context: Tensor | None, mask: Tensor | None = None) -> Tensor:
         """s* for each row of the context, in the variables' precision."""
@@ -64,6 +66,10 @@ class FactoredKernel:
         s_star = spread(ops.cast(self.singular_values(context, mask), a.dtype), len(a.shape))
         return self.add_bias(self._times(a * s_star, self.v, transpose=True), context)
 
+    def add_residual(self, h: Tensor, times: Callable[[Tensor], Tensor]) -> Tensor:
+        """h + xW, where `times` multiplies x by a kernel."""
+        return h if self.kernel is None else h + times(ops.cast(self.kernel, h.dtype))
+
     def add_bias(self, h: Tensor, context: Tensor | None) -> Tensor:
         offset = self.offset(context, h.dtype)
         return h if offset is None else h + spread(offset, len(h.shape))
@@ -78,11 +84,13 @@ class FactoredKernel:
         return dynamic if bias is None else dynamic + bias
 
     def __call__(self, x: Tensor, context: Tensor | None, mask: Tensor | None = None) -> Tensor:
-        """((xU) ⊙ s*)Vᵀ + bias."""
-        return self.expand(self._times(x, self.u, transpose=False), context, mask)
+        """xW + ((xU) ⊙ s*)Vᵀ + bias."""
+        h = self.expand(self._times(x, self.u, transpose=False), context, mask)
+        return self.add_residual(h, lambda kernel: ops.matmul(x, kernel))
 
     def assemble(self, context: Tensor | None) -> Tensor:
         """The kernel that each row of the context sees. For inspection only."""
         s_star = ops.expand_dims(self.singular_values(context), -2)
         scaled = read(self.u) * s_star
-        return on_rows(lambda rows: rows @ ops.transpose(self.v), scaled)
+        dynamic = on_rows(lambda rows: rows @ ops.transpose(self.v), scaled)
+        return self.add_residual(dynamic, lambda kernel: ops.reshape(kernel, dynamic.shape[-2:]))

@@ -98,8 +98,11 @@ def context_dependence(model: keras.Model, contexts: Any, *, ax: Any = None) -> 
             # The inner products of the kernel's rank-one terms, which are not always orthogonal.
             metric = (u.T @ u) * (v.T @ v)
             moved = values - values.mean(axis=0)
-            size = ((values @ metric) * values).sum()
-            shares[label] = np.sqrt(max(((moved @ metric) * moved).sum(), 0) / (size or 1))
+            variance = max(((moved @ metric) * moved).sum(axis=1).mean(), 0)
+            mean = (u * values.mean(axis=0)) @ v.T
+            if kernel.kernel is not None:
+                mean += ops.convert_to_numpy(kernel.kernel).reshape(mean.shape)
+            shares[label] = np.sqrt(variance / (variance + np.square(mean).sum() or 1))
     if not shares:
         raise ValueError(f"The model must have a dynamic layer. Received: {model!r}")
     ax = _axes(ax)

@@ -39,6 +39,7 @@ EXTRA_MODULES = {
     "matplotlib",
     "numba",
     "pooch",
+    "rdata",
     "rich",
     "safetensors",
     "statsmodels",

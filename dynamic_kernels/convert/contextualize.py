@@ -275,3 +275,7 @@ def _factorize(factored: FactoredKernel, kernel: np.ndarray) -> None:
         (factored.context_kernel, np.zeros(factored.context_kernel.shape)),
     ):
         variable.assign(np.ascontiguousarray(value, variable.dtype))
+    if factored.bias_kernel is not None:
+        factored.bias_kernel.assign(
+            np.zeros(factored.bias_kernel.shape, factored.bias_kernel.dtype)
+        )

@@ -12,8 +12,13 @@ from .counterparts import DYNAMIC_FOR, matched, shared_config
 from .graph import to_numpy
 from .masks import mask_of, with_mask
 
-# Penalties and constraints were meant for the factors, and would mean something else here.
-_TRAINING_ONLY = ("kernel_regularizer", "recurrent_regularizer")
+# These were meant for a part of the kernel, and would mean something else here.
+_TRAINING_ONLY = (
+    "kernel_regularizer",
+    "recurrent_regularizer",
+    "kernel_constraint",
+    "kernel_initializer",
+)
 
 
 def _stock_class(layer: FactoredLayer) -> type:
@@ -32,7 +37,7 @@ def _stock(layer: FactoredLayer, **changes: Any) -> keras.layers.Layer:
 
 def _thin_pair(layer: FactoredLayer, name: str) -> list[keras.layers.Layer] | None:
     """U as one layer and s*·Vᵀ as another, where that has fewer weights than their product."""
-    if len(layer.kernels) > 1:
+    if len(layer.kernels) > 1 or layer.residual:
         return None
     (rows, rank), columns = layer.u.shape, layer.v.shape[0]
     if rank * (rows + columns) >= rows * columns:

@@ -1,6 +1,7 @@
 """What every layer with factored kernels shares: options, weights and inspection."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -19,7 +20,17 @@ from ..tensors import Shape, Tensor
 
 Rank: TypeAlias = int | Mapping[str, int] | None
 
-CONTEXT_OPTIONS = ("mode", "dynamic_bias", "update", "context_regularizer", "context_only")
+CONTEXT_OPTIONS = (
+    "mode",
+    "residual",
+    "dynamic_bias",
+    "update",
+    "context_regularizer",
+    "context_only",
+)
+
+_PARTS = ("kernel", "u", "s", "v", "context_kernel", "gate_bias", "bias", "bias_kernel")
+_CONTEXT_PARTS = ("context_kernel", "gate_bias", "bias_kernel")
 
 register = keras.saving.register_keras_serializable(package="dynamic_kernels")
 
@@ -28,6 +39,7 @@ class FactoredLayer(keras.layers.Layer):
     """Holds a layer's factored kernels, by name, and the options that they share."""
 
     kernel_names: tuple[str, ...] = ("kernel",)
+    has_residual_form = False
 
     def __init__(
         self,
@@ -44,6 +56,7 @@ class FactoredLayer(keras.layers.Layer):
         kernel_initializer: Any,
         kernel_constraint: Any,
         mode: str = "additive",
+        residual: bool = False,
         dynamic_bias: bool = False,
         update: str = "weighted",
         context_regularizer: Any = None,
@@ -53,9 +66,19 @@ class FactoredLayer(keras.layers.Layer):
         super().__init__(
             activity_regularizer=keras.regularizers.get(activity_regularizer), **kwargs
         )
-        self.refuse_for_factors(
-            kernel_initializer=kernel_initializer, kernel_constraint=kernel_constraint
-        )
+        self.residual = checks.one_of("residual", residual, (True, False))
+        if not self.has_residual_form:
+            checks.refuse(self, "only dense and convolutional layers have it", residual=residual)
+        if not residual:
+            advice = ", unless residual=True" if self.has_residual_form else ""
+            checks.refuse(
+                self,
+                f"the kernel exists only as its factors{advice}",
+                kernel_initializer=kernel_initializer,
+                kernel_constraint=kernel_constraint,
+            )
+        self.kernel_initializer = keras.initializers.get(kernel_initializer or "glorot_uniform")
+        self.kernel_constraint = keras.constraints.get(kernel_constraint)
         checks.rank_or_factor(rank, rank_factor)
         self.rank = self._checked_rank(rank)
         self.rank_factor = checks.positive_or_none("rank_factor", rank_factor)
@@ -74,7 +97,7 @@ class FactoredLayer(keras.layers.Layer):
         self._starts_context_only = context_only
 
     def refuse_for_factors(self, **arguments: Any) -> None:
-        checks.refuse(self, "the kernel exists only as its factors", **arguments)
+        checks.refuse(self, "it cannot apply to a kernel's factors", **arguments)
 
     def _checked_rank(self, rank: Rank) -> Rank:
         if not isinstance(rank, Mapping) or len(self.kernel_names) == 1:
@@ -91,33 +114,48 @@ class FactoredLayer(keras.layers.Layer):
         input_dim: int,
         units: int,
         *,
-        gain: float = 2.0,
+        gain: float | None = None,
+        window: tuple[int, ...] = (),
         regularizer: Any,
         bias_initializer: Callable[..., Tensor] | None,
         dynamic_bias: bool,
     ) -> None:
         """Create one kernel's weights, as attributes such as `u` or `recurrent_u`.
 
-        Their order is part of the saved format.
+        Their order is part of the saved format. A convolution's `input_dim` spans its `window`.
         """
         rank = self.rank[name] if isinstance(self.rank, Mapping) else self.rank
         rank = rank or derived_rank(input_dim, units, self.context_dim, self.mode, self.rank_factor)
         gated = bool(self.context_dim) and self.mode == "multiplicative"
-        values = initial_values(input_dim, units, self.context_dim, rank, gain=gain, gated=gated)
-        if gated:
-            values["gate_bias"] = np.zeros(rank)
-        if dynamic_bias:
-            values["bias_kernel"] = np.zeros((self.context_dim, units))
+        values = initial_values(
+            input_dim,
+            units,
+            self.context_dim,
+            rank,
+            gain=gain,
+            gated=gated,
+            residual=self.residual,
+            dynamic_bias=dynamic_bias,
+        )
         regularizers = {
-            "s": regularizer,
+            "s": None if self.residual else regularizer,
             "context_kernel": self.context_regularizer,
             "bias_kernel": self.context_regularizer,
         }
         prefix = name.removesuffix("kernel")
         weights: dict[str, keras.Variable | None] = {}
-        for part in ("u", "s", "v", "context_kernel", "gate_bias", "bias", "bias_kernel"):
+        for part in _PARTS:
             weight = None
-            if part == "bias" and bias_initializer is not None:
+            if part == "kernel" and self.residual:
+                weight = self.add_weight(
+                    name=name,
+                    shape=(*window, input_dim // math.prod(window), units),
+                    initializer=self.kernel_initializer,
+                    regularizer=regularizer,
+                    constraint=self.kernel_constraint,
+                    autocast=False,
+                )
+            elif part == "bias" and bias_initializer is not None:
                 weight = self.add_weight(
                     name=prefix + part,
                     shape=(units,),
@@ -138,7 +176,7 @@ class FactoredLayer(keras.layers.Layer):
             weights[part] = weight
             setattr(self, prefix + part, weight)
             # Frozen only once tracked as trainable, so that `trainable = True` thaws it again.
-            if weight is not None and self._starts_context_only and part in ("u", "s", "v", "bias"):
+            if weight is not None and self._starts_context_only and part not in _CONTEXT_PARTS:
                 weight.trainable = False
         self.kernels[name] = FactoredKernel(
             **weights, update=self.update, orthogonal=self.orthogonal
@@ -147,13 +185,21 @@ class FactoredLayer(keras.layers.Layer):
             self.rank = self._per_kernel(lambda kernel: kernel.s.shape[0])
             self.rank_factor = None
 
-    def add_biased_kernel(self, name: str, input_dim: int, units: int, gain: float = 2.0) -> None:
+    def add_biased_kernel(
+        self,
+        name: str,
+        input_dim: int,
+        units: int,
+        gain: float | None = None,
+        window: tuple[int, ...] = (),
+    ) -> None:
         """Create a kernel with the layer's own regularizer and bias options."""
         self.add_kernel(
             name,
             input_dim,
             units,
             gain=gain,
+            window=window,
             regularizer=self.kernel_regularizer,
             bias_initializer=self.bias_initializer if self.use_bias else None,
             dynamic_bias=self.dynamic_bias,
@@ -230,8 +276,13 @@ class DynamicLayer(FactoredLayer):
         context_only = self._starts_context_only
         if self.kernels and self.trainable:
             context_only = not any(kernel.s.trainable for kernel in self.kernels.values())
+        config = super().get_config()
+        if self.residual:
+            config["residual"] = True
+            config["kernel_initializer"] = keras.initializers.serialize(self.kernel_initializer)
+            config["kernel_constraint"] = keras.constraints.serialize(self.kernel_constraint)
         return {
-            **super().get_config(),
+            **config,
             "mode": self.mode,
             "dynamic_bias": self.dynamic_bias,
             "update": self.update,

@@ -12,6 +12,7 @@ from .base import DynamicLayer, register, shared_arguments
 
 
 class _DynamicConv(DynamicLayer):
+    has_residual_form = True
     spatial_axes: int
     paddings: tuple[str, ...] = ("valid", "same")
 
@@ -26,17 +27,18 @@ class _DynamicConv(DynamicLayer):
         groups: int = 1,
         activation: Any = None,
         use_bias: bool = True,
-        kernel_initializer: None = None,
+        kernel_initializer: Any = None,
         bias_initializer: Any = "zeros",
         kernel_regularizer: Any = None,
         bias_regularizer: Any = None,
         activity_regularizer: Any = None,
-        kernel_constraint: None = None,
+        kernel_constraint: Any = None,
         bias_constraint: Any = None,
         *,
         rank: int | None = None,
         rank_factor: float | None = None,
         mode: str = "additive",
+        residual: bool = False,
         dynamic_bias: bool = False,
         orthogonal: bool = True,
         update: str = "weighted",
@@ -99,7 +101,8 @@ class _DynamicConv(DynamicLayer):
         x_shape, context_shape = input_shape
         self.context_dim = checks.known_width("context", context_shape)
         channels = checks.known_width("input", self._channels_last(x_shape))
-        self.add_biased_kernel("kernel", math.prod(self.kernel_size) * channels, self.filters)
+        rows = math.prod(self.kernel_size) * channels
+        self.add_biased_kernel("kernel", rows, self.filters, window=self.kernel_size)
 
     def call(self, inputs: list[Tensor]) -> Tensor:
         x, context = self.operands(inputs)
@@ -109,11 +112,14 @@ class _DynamicConv(DynamicLayer):
         if padding == "causal":
             reach = self.dilation_rate[0] * (self.kernel_size[0] - 1)
             x, padding = ops.pad(x, ((0, 0), (reach, 0), (0, 0))), "valid"
-        kernel = self.kernels["kernel"]
-        u = kernel.factor(kernel.u, self.compute_dtype)
-        u = ops.reshape(u, (*self.kernel_size, x.shape[-1], self.rank))
-        a = ops.conv(x, u, self.strides, padding, "channels_last", self.dilation_rate)
-        h = kernel.expand(a, context)
+
+        def convolve(kernel: Tensor) -> Tensor:
+            kernel = ops.reshape(kernel, (*self.kernel_size, x.shape[-1], kernel.shape[-1]))
+            return ops.conv(x, kernel, self.strides, padding, "channels_last", self.dilation_rate)
+
+        factored = self.kernels["kernel"]
+        a = convolve(factored.factor(factored.u, self.compute_dtype))
+        h = factored.add_residual(factored.expand(a, context), convolve)
         if self.data_format == "channels_first":
             h = ops.moveaxis(h, -1, 1)
         return self.activation(h)
@@ -140,7 +146,8 @@ class DynamicConv1D(_DynamicConv):
     of `kernel_size * channels` rows and `filters` columns.
 
     The positional arguments are those of `keras.layers.Conv1D`, and the keyword-only ones those
-    of `DynamicDense`. `groups`, `kernel_initializer` and `kernel_constraint` are refused.
+    of `DynamicDense`. `groups` is refused. With `residual=True`, `kernel` has the shape that it
+    has in Keras, and takes the three `kernel_` arguments.
 
     Examples:
         >>> import keras, dynamic_kernels as dk

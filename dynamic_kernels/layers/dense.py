@@ -25,16 +25,19 @@ class DynamicDense(DynamicLayer):
     Called on `[x, c]`, it returns `activation(((x U) * s*) Vᵀ + bias)`, where `s* = s + c Λ` in
     additive mode and `s* = s * sigmoid(c Λ + β)` in multiplicative mode. A context of shape
     (B, D) spreads over x's middle axes; (B, 1, D) and (B, T, D) work too. The weights are the
-    attributes `u`, `s`, `v`, `context_kernel`, `gate_bias`, `bias` and `bias_kernel`.
+    attributes `kernel`, `u`, `s`, `v`, `context_kernel`, `gate_bias`, `bias` and `bias_kernel`.
 
-    The positional arguments are those of `keras.layers.Dense`. `kernel_regularizer` applies to
-    `s`. `kernel_initializer`, `kernel_constraint`, LoRA and quantization are refused.
+    The positional arguments are those of `keras.layers.Dense`. With `residual=True`, the three
+    `kernel_` arguments mean what they do there. Without it, `kernel_regularizer` applies to `s`,
+    and the other two are refused. LoRA and quantization are always refused.
 
     Args:
         units: The width of the output.
         rank: The number of singular values. By default it follows from the layer's size.
         rank_factor: The rank as a multiple of `rank_bound`, but at least 8.
         mode: `"additive"` or `"multiplicative"`.
+        residual: Whether to add `x @ kernel`, an ordinary kernel that every context shares.
+            Together with `dynamic_bias`, this is the form to try first.
         dynamic_bias: Whether to add `c @ bias_kernel`, an offset per context.
         orthogonal: Whether to keep U and V orthonormal along their shorter side.
         update: The rule for the gradient of `s`: `"weighted"`, `"paper"` or `"chain"`.
@@ -47,21 +50,23 @@ class DynamicDense(DynamicLayer):
     Examples:
         >>> import keras, dynamic_kernels as dk
         >>> x, c = keras.Input((14,)), keras.Input((8,))
-        >>> dk.DynamicDense(64, activation="relu")([x, c]).shape
+        >>> dk.DynamicDense(64, "relu", residual=True, dynamic_bias=True)([x, c]).shape
         (None, 64)
     """
+
+    has_residual_form = True
 
     def __init__(
         self,
         units: int,
         activation: Any = None,
         use_bias: bool = True,
-        kernel_initializer: None = None,
+        kernel_initializer: Any = None,
         bias_initializer: Any = "zeros",
         kernel_regularizer: Any = None,
         bias_regularizer: Any = None,
         activity_regularizer: Any = None,
-        kernel_constraint: None = None,
+        kernel_constraint: Any = None,
         bias_constraint: Any = None,
         lora_rank: None = None,
         lora_alpha: None = None,
@@ -70,6 +75,7 @@ class DynamicDense(DynamicLayer):
         rank: int | None = None,
         rank_factor: float | None = None,
         mode: str = "additive",
+        residual: bool = False,
         dynamic_bias: bool = False,
         orthogonal: bool = True,
         update: str = "weighted",
@@ -135,7 +141,9 @@ class DynamicDense(DynamicLayer):
         variables = (self.u, self.s, self.v, self.context_kernel, self.gate_bias)
         weights = [read(v) for v in variables if v is not None]
         h = product_with_paper_step(x, context, weights, step_size, self.nu or step_size)
-        return self.kernels["kernel"].add_bias(h, context)
+        factored = self.kernels["kernel"]
+        h = factored.add_residual(h, lambda kernel: ops.matmul(x, kernel))
+        return factored.add_bias(h, context)
 
     def get_config(self) -> dict[str, Any]:
         return {

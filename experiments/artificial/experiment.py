@@ -57,5 +57,5 @@ def trainer(name: str, hidden: int, recipe: Recipe) -> Trainer:
     return Trainer(
         functools.partial(models.build, name, WIDTH, WIDTH, architecture),
         keras.losses.SparseCategoricalCrossentropy(from_logits=True),
-        functools.partial(dk.SVDAdam, retraction=recipe.retraction),
+        functools.partial(dk.SVDAdam, retraction=recipe.retraction, nu=recipe.nu),
     )

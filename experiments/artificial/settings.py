@@ -20,7 +20,7 @@ class Options(options.Options):
 
 @dataclass(frozen=True)
 class Recipe:
-    """How every model is built and trained."""
+    """How every model is built and trained. `nu` is the size of the Cayley step."""
 
     schedule: Schedule
     rank: int
@@ -28,10 +28,11 @@ class Recipe:
     orthogonal: bool
     update: str
     retraction: str
+    nu: float | None = None
 
 
 RECIPES = {
-    "paper": Recipe(Schedule(20, 32, 0.01), 4, 4, True, "weighted", "cayley"),
+    "paper": Recipe(Schedule(20, 32, 0.01), 4, 4, True, "weighted", "cayley", nu=0.003),
     "tuned": Recipe(Schedule(10, 64, 0.03, "cosine"), 8, 8, False, "weighted", "lazy"),
 }
 

@@ -10,17 +10,20 @@ import keras
 from ..harness import distribute
 from ..harness.store import ResultStore
 from . import report
-from .settings import SUITES, Options
+from .settings import ON_REQUEST, SUITES, Options
 from .timing import Effort
 
 
 def run(options: Options) -> None:
     # Every contender is traced anew, which TensorFlow would take for a mistake.
     logging.getLogger("tensorflow").setLevel(logging.ERROR)
-    effort = Effort(options.calls or (20 if options.quick else 200), quick=options.quick)
+    effort = Effort(
+        options.calls or (20 if options.quick else 200), quick=options.quick, options=options
+    )
+    usual = ["headline"] if options.quick else [name for name in SUITES if name not in ON_REQUEST]
     backend = keras.backend.backend()
     with ResultStore(options, {"calls": effort.calls}) as store:
-        for suite in options.suites or (["headline"] if options.quick else SUITES):
+        for suite in options.suites or usual:
             identity = {"suite": suite, "backend": backend}
             if store.holds(identity):
                 print(f"{suite}: kept from an earlier run in this folder", file=sys.stderr)

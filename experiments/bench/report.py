@@ -6,6 +6,7 @@ import keras
 import pandas as pd
 from matplotlib.figure import Figure
 
+from ..reports.intervals import Interval
 from ..reports.report import Report
 
 FIXED_COLUMNS = {"suite", "case", "model", "seed", "backend", "device", "ms", "weights", "peak_mb"}
@@ -18,7 +19,10 @@ def write(results: pd.DataFrame, folder: Path) -> None:
         "the first row of its case, with the lowest and highest of the repeats in brackets."
     )
     for (suite, backend), rows in results.groupby(["suite", "backend"], sort=False):
-        report.table(f"{suite} ({backend})", _table(rows.dropna(axis=1, how="all")))
+        if suite == "tables":
+            _error_tables(report, rows, backend)
+        else:
+            report.table(f"{suite} ({backend})", _table(rows.dropna(axis=1, how="all")))
         if suite == "tradeoff":
             report.figure(f"tradeoff-{backend}", _tradeoff_plot(rows), "Accuracy against time")
     report.write()
@@ -44,6 +48,16 @@ def _table(rows: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(
         table | {name: shown(name, patterns[name]) for name in patterns if name in rows}
     )
+
+
+def _error_tables(report: Report, rows: pd.DataFrame, backend: str) -> None:
+    regime, table = (rows.case.str.partition(": ")[part] for part in (0, 2))
+    ratios = rows[["error_ratio", "error_low", "error_high"]].assign(n=rows.diverged.astype(int))
+    cells = pd.Series([Interval(*row).format(2) for row in ratios.itertuples(False)], rows.index)
+    for name, own in rows.assign(table=table, cell=cells).groupby(regime, sort=False):
+        shown = own.pivot_table("cell", "model", "table", aggfunc="first", sort=False)
+        heading = f"tables ({backend}), {name}: test error over concat's, with 95% intervals"
+        report.table(heading, shown.reset_index())
 
 
 def _tradeoff_plot(rows: pd.DataFrame) -> Figure:

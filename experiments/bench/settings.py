@@ -1,6 +1,7 @@
 """The options and the suites."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from ..harness import options
 
@@ -18,10 +19,14 @@ SUITES = {
     "tradeoff": "learning.tradeoff",
     "defaults": "learning.defaults",
     "updates": "learning.updates",
+    "tables": "tables.suite",
 }
+# These download their data and train for a long time, so they run only when named.
+ON_REQUEST = ("tables",)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options(options.Options):
     suites: tuple[str, ...] = ()
     calls: int | None = None
+    data: Path | None = None

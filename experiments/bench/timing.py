@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from .memory import peak_megabytes
+from .settings import Options
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,8 @@ class Effort:
     calls: int = 200
     repeats: int = 5
     quick: bool = False
+    # For a suite that reads `--data`, or keeps its runs in a folder under `--out`.
+    options: Options = Options()
 
     def lighter(self, times: int) -> "Effort":
         """Fewer calls, for a case that is slow and steady."""

@@ -52,7 +52,7 @@ def join_context(
     table: pd.DataFrame, lookup: pd.DataFrame, keys: Sequence[str]
 ) -> tuple[pd.DataFrame, str]:
     """Add the columns of `lookup` to `table`. Also describe the rows that found no match."""
-    added = lookup.drop(columns=keys)
+    added = lookup.drop(columns=list(keys))
     if clashes := list(added.columns.intersection(table.columns)):
         raise InputError(f"both tables have a column {clashes[0]!r}; rename or remove one")
     wanted, offered = (

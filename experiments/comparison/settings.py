@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..harness import options
-from ..harness.names import DYNAMIC, RIVALS
+from ..harness.names import FACTORED, RIVALS
 
-NETWORKS = RIVALS + DYNAMIC
+NETWORKS = RIVALS + FACTORED
 BOOSTING = ("boosting_x", "boosting")
 MODELS = NETWORKS + BOOSTING
 WITHOUT_CONTEXT = ("x", "boosting_x")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..harness.names import DYNAMIC
+from ..harness.names import FACTORED
 from ..reports.intervals import Interval, over_rows
 from .settings import MODELS, WITHOUT_CONTEXT
 
@@ -70,8 +70,8 @@ class Judge:
         return f"Context helps: {evidence}."
 
     def on_dynamic_kernels(self, outcomes: Sequence[Outcome]) -> str | None:
-        ours = best(outcomes, DYNAMIC, self.metric)
-        theirs = best(outcomes, set(MODELS) - set(DYNAMIC), self.metric)
+        ours = best(outcomes, FACTORED, self.metric)
+        theirs = best(outcomes, set(MODELS) - set(FACTORED), self.metric)
         if ours is None or theirs is None:
             return None
         gain = self.gain(ours.test, theirs.test)

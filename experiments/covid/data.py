@@ -9,12 +9,11 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
-from ..harness.download import fetch
+from ..harness.download import locate
 from ..tables import MAX_MEGABYTES, fold, parse_dates, parse_numbers, read_table
 
-HOST = "https://raw.githubusercontent.com"
 _YEN_GOV = "miztiik/yen-gov/66ca264b00e3106abfd145ae45593b162260fc08/datasets"
-# Each file's place on the host, and its SHA-256.
+# Each file's place on GitHub, and its SHA-256.
 FILES = {
     "states.csv": (
         "incovid19/data/459cd20f854016b955715f42b07b64ec09736cc4/csv/latest/states.csv",
@@ -70,7 +69,7 @@ class States(NamedTuple):
 
 def load(folder: Path | None) -> States:
     """Read the source files from `folder`, or download them."""
-    paths = _locate(folder)
+    paths = locate(folder, FILES, "covid-india")
     growth = read_growth(paths["states.csv"])
     return States(growth, read_statistics(paths, list(growth)))
 
@@ -142,19 +141,6 @@ def read_statistics(paths: dict[str, Path], states: list[str]) -> pd.DataFrame:
             paths[f"state_{event}_rate_per_1000.json"], lambda j: _rates(j["rows"], names)
         )
     return table.loc[[_key(state) for state in states]].set_axis(states)
-
-
-def _locate(folder: Path | None) -> dict[str, Path]:
-    if folder is None:
-        return {
-            name: fetch(f"{HOST}/{place}", sha256, f"covid-india/{name}")
-            for name, (place, sha256) in FILES.items()
-        }
-    if not folder.is_dir():
-        raise InputError(f"--data must be a folder, and {folder} is not one")
-    if missing := [name for name in FILES if not (folder / name).is_file()]:
-        raise InputError(f"{folder} lacks {', '.join(missing)}")
-    return {name: folder / name for name in FILES}
 
 
 def _key(state: str) -> str:

@@ -1,12 +1,14 @@
 """Fetch a data file once, check it against a pinned hash, and keep it in the user's cache."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 import pooch
 
 from ..errors import InputError
 
+GITHUB = "https://raw.githubusercontent.com"
 CACHE_VARIABLE = "DYNAMIC_KERNELS_CACHE"
 
 
@@ -31,3 +33,22 @@ def fetch(url: str, known_hash: str, name: str, *, advice: str = "pass --data DI
         raise InputError(f"{url} does not have the expected hash; {advice}") from error
     except OSError as error:  # the errors of `requests` are among these
         raise InputError(f"cannot download {url} ({type(error).__name__}); {advice}") from error
+
+
+def locate(
+    folder: Path | None, files: Mapping[str, tuple[str, str]], collection: str
+) -> dict[str, Path]:
+    """Return the files' paths in `folder` or, with none, download them into `collection`.
+
+    `files` gives each name's place on GitHub, as `owner/repository/commit/path`, and its SHA-256.
+    """
+    if folder is None:
+        return {
+            name: fetch(f"{GITHUB}/{place}", sha256, f"{collection}/{name}")
+            for name, (place, sha256) in files.items()
+        }
+    if not folder.is_dir():
+        raise InputError(f"--data must be a folder, and {folder} is not one")
+    if missing := [name for name in files if not (folder / name).is_file()]:
+        raise InputError(f"{folder} lacks {', '.join(missing)}")
+    return {name: folder / name for name in files}

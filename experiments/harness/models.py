@@ -11,7 +11,7 @@ from keras import KerasTensor, layers, ops
 
 import dynamic_kernels as dk
 
-from .names import DYNAMIC
+from .names import FACTORED
 
 EXPERTS = 4
 HYPERNETWORK_CODE = 8
@@ -80,7 +80,7 @@ def apply(name: str, x: KerasTensor, context: KerasTensor, plan: Architecture) -
     if not plan.hidden:
         h = _modulate(name, h, context)
     last = plan.dynamic if plan.dynamic_output is None and not plan.hidden else plan.dynamic_output
-    name = name if name in DYNAMIC and last is not None else "x"
+    name = name if name in FACTORED and last is not None else "x"
     return layer(name, h, context, plan.outputs, last, use_bias=plan.output_bias, dtype="float32")
 
 
@@ -96,8 +96,9 @@ def layer(
 
     `dynamic` holds the arguments that only `DynamicDense` has, and `dense` those that `Dense` has.
     """
-    if name in DYNAMIC:
-        return dk.DynamicDense(units, mode=name, **(dynamic or {}), **dense)([h, context])
+    if name in FACTORED:
+        form: dict[str, Any] = {"residual": True} if name == "residual" else {"mode": name}
+        return dk.DynamicDense(units, **form, **(dynamic or {}), **dense)([h, context])
     if name == "mixture":
         return _combination(h, layers.Dense(EXPERTS, "softmax")(context), units)
     if name == "hypernetwork":
@@ -108,6 +109,11 @@ def layer(
     if name == "concat":
         h = layers.Concatenate()([h, context])
     return _modulate(name, layers.Dense(units, **dense)(h), context)
+
+
+def embedded(ids: KerasTensor, count: int, width: int = 8) -> KerasTensor:
+    """Return a row's embeddings side by side, for ids of shape (B, K) below `count`."""
+    return layers.Flatten()(layers.Embedding(count, width)(ids))
 
 
 def matched_width(build_at: Callable[[int], keras.Model], budget: int) -> int:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 RIVALS = ("x", "concat", "gate", "film")
 DYNAMIC = ("additive", "multiplicative")
+# The networks with dynamic layers: the paper's two, and the additive one in the residual form.
+FACTORED = (*DYNAMIC, "residual")
 NETWORKS = ("x", "context", *RIVALS[1:], *DYNAMIC)
 PAPER_COLUMNS = ("x", "concat", "gate", *DYNAMIC)
 

@@ -57,12 +57,16 @@ class Options:
 
 @dataclass(frozen=True)
 class Schedule:
-    """How long and how fast to train. `halving` halves the rate four times, at even intervals."""
+    """How long and how fast to train. `halving` halves the rate four times, at even intervals.
+
+    A `weight_decay` needs an optimizer whose own is a variable, so that no compiling depends on it.
+    """
 
     epochs: int
     batch_size: int
     learning_rate: float
     decay: Literal["constant", "cosine", "halving"] = "constant"
+    weight_decay: float = 0.0
 
     def lasting(self, epochs: int | None) -> Self:
         """Return this schedule with `--epochs` applied."""

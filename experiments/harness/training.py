@@ -100,6 +100,8 @@ class Trainer:
                 `predict`. With it, the model ends with the weights of its best epoch.
         """
         self._reset(seed)
+        if schedule.weight_decay:
+            self.model.optimizer.weight_decay.assign(schedule.weight_decay)
         arrays = [_single_precision(array) for array in (*inputs, targets)]
         rng = np.random.default_rng(seed)
         # A call with no steps compiles, which keeps compiling out of the time.

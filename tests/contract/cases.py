@@ -32,6 +32,9 @@ CASES = {
     "DynamicGRU": Case(lambda: dk.DynamicGRU(4, return_sequences=True)),
     "Bidirectional": Case(lambda: dk.Bidirectional(dk.DynamicGRU(2, rank=2))),
     "DynamicMultiHeadAttention": Case(lambda: dk.DynamicMultiHeadAttention(2, 2, rank=3)),
+    "DynamicDense-residual": Case(lambda: dk.DynamicDense(4, residual=True, dynamic_bias=True)),
+    "DynamicConv1D-residual": Case(lambda: dk.DynamicConv1D(4, 2, residual=True, rank=3, **GATED)),
+    "DynamicConv2D-residual": Case(lambda: dk.DynamicConv2D(4, 2, residual=True), shape=(5, 3, 2)),
     "ContextualDense": Case(lambda: cn.ContextualDense(4, attention="prdfa", **STOPPING), False),
     "ContextualDense-blocks": Case(
         lambda: cn.ContextualDense(20, block=16, contribution="trainable", **STOPPING), False

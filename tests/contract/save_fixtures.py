@@ -1,4 +1,4 @@
-"""Save a model of each layer for this version: `python -m tests.contract.save_fixtures`."""
+"""Save a model of each case that has none: `python -m tests.contract.save_fixtures`."""
 
 from importlib import metadata
 from pathlib import Path
@@ -16,7 +16,7 @@ if __name__ == "__main__":
     optimizers = (keras.optimizers.Adam, dk.SVDAdam, dk.SVDSGD)
     for index, name in enumerate(CASES):
         path = folder / f"{name}.keras"
-        if not path.exists():
+        if not any(folder.parent.glob(f"*/{path.name}")):
             model, (x, _) = trained(name, optimizers[index % 3](0.01), run_eagerly=True)
             model.save(path)
             np.savez(path.with_suffix(".npz"), *x, np.asarray(model(x)))

@@ -2,6 +2,7 @@ import importlib.util
 import os
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import keras
@@ -31,6 +32,15 @@ def test_a_model_saved_by_a_release_still_opens_whole(path):
         *x, y = saved.values()
     assert_close(model(x), y)
     assert int(model.optimizer.iterations) == 4
+
+
+@pytest.mark.parametrize("path", FIXTURES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_a_released_program_still_loads_its_weights_file(path, tmp_path):
+    model = build(path.stem)
+    model.load_weights(zipfile.ZipFile(path).extract("model.weights.h5", tmp_path))
+    with np.load(path.with_suffix(".npz")) as saved:
+        *x, y = saved.values()
+    assert_close(model(x), y)
 
 
 @every_layer

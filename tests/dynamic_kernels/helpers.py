@@ -3,7 +3,7 @@ import numpy as np
 from keras import ops
 
 MODES = ["additive", "multiplicative"]
-PARTS = ("u", "s", "v", "context_kernel", "gate_bias", "bias", "bias_kernel")
+PARTS = ("kernel", "u", "s", "v", "context_kernel", "gate_bias", "bias", "bias_kernel")
 
 
 def normal(*shape, seed=0, dtype="float32"):

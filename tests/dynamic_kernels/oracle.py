@@ -18,7 +18,8 @@ def singular_values(w, c):
 
 
 def kernel(w, c):
-    return w["u"] @ np.diag(singular_values(w, c)) @ w["v"].T
+    shared = w["kernel"].reshape(len(w["u"]), -1) if "kernel" in w else 0
+    return shared + w["u"] @ np.diag(singular_values(w, c)) @ w["v"].T
 
 
 def bias(w, c):
@@ -59,6 +60,8 @@ def true_gradients(w, x, c, y):
             d_z, d_s = d_z * w["s"] * p * (1 - p), d_s * p
             gradients["gate_bias"] += d_z
         gradients["s"] += d_s
+        if "kernel" in w:
+            gradients["kernel"] += d_kernel
         gradients["context_kernel"] += np.outer(ci, d_z)
     gradients["bias"] += (forward(w, x, c) - y).reshape(-1, len(w["v"])).sum(axis=0)
     return {name: value / len(x) for name, value in gradients.items()}

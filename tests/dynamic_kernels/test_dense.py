@@ -13,12 +13,15 @@ from .helpers import MODES, assert_close, model_of, normal, stirred, weights_of
 sizes = st.integers(1, 9)
 
 
+@pytest.mark.parametrize("residual", [False, True])
 @given(
     sizes, sizes, sizes, sizes, st.sampled_from(MODES), st.booleans(), st.lists(sizes, max_size=2)
 )
-def test_each_sample_sees_its_own_kernel(n, m, d, rank, mode, dynamic_bias, middle):
+def test_each_sample_sees_its_own_kernel(residual, n, m, d, rank, mode, dynamic_bias, middle):
     x, c = normal(3, *middle, n), normal(3, d, seed=1)
-    layer = dk.DynamicDense(m, "tanh", rank=rank, mode=mode, dynamic_bias=dynamic_bias)
+    layer = dk.DynamicDense(
+        m, "tanh", rank=rank, mode=mode, dynamic_bias=dynamic_bias, residual=residual
+    )
     layer([x, c])
     w = weights_of(stirred(layer))
     assert dk.orthogonality_error(layer) < 1e-6
@@ -109,6 +112,8 @@ def test_the_config_holds_the_resolved_rank(n, m, d, options, rank):
         ({"update": "adam"}, "'chain'.*Received: update='adam'"),
         ({"kernel_initializer": "he_normal"}, "`kernel_initializer`"),
         ({"kernel_constraint": "non_neg"}, "`kernel_constraint`"),
+        ({"kernel_constraint": "non_neg"}, "unless residual=True"),
+        ({"residual": "yes"}, "Received: residual='yes'"),
         ({"lora_rank": 2}, "`lora_rank`"),
         ({"step_size": 0.1}, "needs update='paper'"),
         ({"nu": 0.1}, "needs a `step_size`"),

@@ -41,9 +41,13 @@ def step(layer, optimizer, x, c, y):
 
 @every_shape
 @both_modes
-@pytest.mark.parametrize("batch, middle", [(1, ()), (3, ()), (12, ()), (4, (3,))])
-def test_sgd_lands_on_the_papers_step(shape, mode, batch, middle):
-    layer, *data = problem(shape, batch, middle, mode=mode, update="paper", step_size=0.05, nu=0.2)
+@pytest.mark.parametrize(
+    "batch, middle, residual",
+    [(1, (), False), (3, (), False), (12, (), False), (4, (3,), False), (4, (3,), True)],
+)
+def test_sgd_lands_on_the_papers_step(shape, mode, batch, middle, residual):
+    finite = {"update": "paper", "step_size": 0.05, "nu": 0.2}
+    layer, *data = problem(shape, batch, middle, mode=mode, residual=residual, **finite)
     expected, optimizer = weights_of(layer), keras.optimizers.SGD(lambda: np.float64(0.05))
     for _ in range(2):
         expected = oracle.paper_step(expected, *data, alpha=0.05, nu=0.2)
@@ -87,9 +91,10 @@ def test_the_weighted_rule_is_the_least_squares_average(shape, mode):
 
 @every_shape
 @both_modes
-def test_the_chain_rule_matches_finite_differences(shape, mode):
+@pytest.mark.parametrize("residual", [False, True])
+def test_the_chain_rule_matches_finite_differences(shape, mode, residual):
     options = {"mode": mode, "update": "chain", "orthogonal": False, "dynamic_bias": True}
-    layer, x, c, y = problem(shape, 3, (2,), **options)
+    layer, x, c, y = problem(shape, 3, (2,), residual=residual, **options)
     w = weights_of(layer)
     found = gradients(layer, x, c, y)
     for name, values in (w | {"x": x, "c": c}).items():

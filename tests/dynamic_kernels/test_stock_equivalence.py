@@ -66,11 +66,12 @@ def assert_like_stock(layer, stock, run, *args, **kwargs):
         ("Conv2D", {"kernel_size": 3, "padding": "same", "dilation_rate": (1, 2)}),
     ],
 )
-def test_convolution(name, options, data_format, mode):
+@pytest.mark.parametrize("residual", [False, True])
+def test_convolution(name, options, data_format, mode, residual):
     options = {"filters": 5, "activation": "tanh", **options}
     x = normal(3, 7, 4) if name == "Conv1D" else normal(3, 7, 6, 4)
     layer = getattr(dk, f"Dynamic{name}")(
-        **options, data_format=data_format, mode=mode, rank=3, dynamic_bias=True
+        **options, data_format=data_format, mode=mode, rank=3, dynamic_bias=True, residual=residual
     )
     first = data_format == "channels_first"
     given = np.moveaxis(x, -1, 1) if first else x

@@ -4,7 +4,7 @@ import pytest
 from dynamic_kernels_experiments import cli
 from dynamic_kernels_experiments.bench import timing
 from dynamic_kernels_experiments.bench.memory import peak_megabytes
-from dynamic_kernels_experiments.bench.settings import SUITES
+from dynamic_kernels_experiments.bench.settings import ON_REQUEST, SUITES
 
 
 def test_a_race_counts_every_timed_call_against_the_first_contender(monkeypatch):
@@ -30,7 +30,7 @@ def test_peak_memory_sees_a_passing_allocation():
     assert 70 < peak < 120
 
 
-@pytest.mark.parametrize("suite", SUITES)
+@pytest.mark.parametrize("suite", [name for name in SUITES if name not in ON_REQUEST])
 def test_each_suite_reports_ratios_to_its_peer(suite, tmp_path):
     command = ["bench", "--quick", "--calls", "5", "--suites", suite, "--out", str(tmp_path)]
     assert cli.main(command) == 0

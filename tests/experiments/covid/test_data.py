@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from dynamic_kernels_experiments.covid import data as covid
 from dynamic_kernels_experiments.errors import InputError
+from dynamic_kernels_experiments.harness import download
 
 
 def edit(path, change):
@@ -102,7 +103,7 @@ def served(folder, tmp_path, monkeypatch):
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        monkeypatch.setattr(covid, "HOST", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setattr(download, "GITHUB", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setattr(covid, "FILES", pinned)
         monkeypatch.setenv("DYNAMIC_KERNELS_CACHE", str(tmp_path / "cache"))
         monkeypatch.setenv("no_proxy", "127.0.0.1")

@@ -1,0 +1,69 @@
+import numpy as np
+import pandas as pd
+import pytest
+from dynamic_kernels_experiments import cli
+from dynamic_kernels_experiments.bench import public_tables, tables
+from dynamic_kernels_experiments.bench.public_tables import TEST, TRAIN
+from scipy import stats
+
+
+def test_the_public_tables_follow_the_protocol(shared_data):
+    found = public_tables.load(shared_data / "tables")
+    sizes = {
+        name: (*t.x.shape, list(t.ids.max(axis=0) + 1), t.numbers.shape[1])
+        for name, t in found.items()
+    }
+    assert sizes == {
+        "bikes": (17_379, 28, [24], 1),
+        "orange juice": (106_139, 14, [11, 83], 11),
+        "gas": (6_697, 128, [6, 8], 0),
+        "schools": (15_362, 27, [139], 0),
+    }
+    for table in found.values():
+        assert (table.part == TEST).mean() == pytest.approx(0.2, abs=0.01)
+        assert table.y[table.part == TRAIN].mean() == pytest.approx(0, abs=1e-4)
+    days = pd.read_csv(shared_data / "tables" / "hour.csv").dteday
+    assert pd.Series(found["bikes"].part).groupby(days).nunique().max() == 1
+
+
+def test_another_file_is_refused(tmp_path, capsys):
+    for name in public_tables.FILES:
+        (tmp_path / name).write_text("mine")
+    assert cli.main(f"bench --suites tables --data {tmp_path} --out {tmp_path}/out".split()) == 2
+    assert "hour.csv is not the published file" in capsys.readouterr().err
+
+
+def test_ratios_are_geometric_means_paired_by_table_and_seed():
+    ratios = np.array([[0.5, 0.6, 0.4], [1.0, 1.1, 1.2]])
+    peer = np.array([[1.0, 2.0, 3.0], [40.0, 50.0, 60.0]])
+    runs = pd.DataFrame(
+        {"model": model, "table": table, "seed": seed, "rmse": errors[table, seed]}
+        for model, errors in {"concat": peer, "ours": peer * ratios}.items()
+        for table, seed in np.ndindex(2, 3)
+    )
+    _, ours = tables.compared("case", runs.assign(seconds=1.0, parameters=1))
+    ends = stats.ttest_1samp(np.log(ratios).mean(axis=0), 0).confidence_interval()
+    found = [ours.extras[f"error_{part}"] for part in ("ratio", "low", "high")]
+    assert found == pytest.approx([stats.gmean(ratios, axis=None), *np.exp(ends)])
+
+
+def test_the_suite_matches_sizes_and_chooses_on_validation(tmp_path, monkeypatch):
+    random = np.random.default_rng(0)
+    x, context = random.normal(size=(600, 3)), pd.DataFrame({"id": random.integers(4, size=600)})
+    table = public_tables.scaled(
+        x, context, ["id"], x[:, 0] * context.id, public_tables.at_random(600)
+    )
+    monkeypatch.setattr(public_tables, "load", lambda folder: {"slopes": table})
+    assert cli.main(["bench", "--quick", "--suites", "tables", "--out", str(tmp_path)]) == 0
+
+    runs = pd.read_csv(tmp_path / "tables-tensorflow" / "results.csv")
+    weights = runs.groupby("model").parameters.first()
+    assert weights["residual"] == pytest.approx(weights["concat"], rel=0.03)
+    for _, search in runs[runs.regime == "equal search"].groupby("model"):
+        trials, (final,) = search[search.seed == 0], search[search.seed == 1].to_dict("records")
+        assert trials.validation_rmse.nunique() == len(trials) == 6
+        best = trials.loc[trials.validation_rmse.idxmin()]
+        assert (final["rate"], final["penalty"]) == (best.rate, best.penalty)
+    report = (tmp_path / "report.md").read_text()
+    assert report.count("| model | slopes | geometric mean |") == 2
+    assert "| concat | 1.00 | 1.00 |" in report
