@@ -125,7 +125,9 @@ class FactoredLayer(keras.layers.Layer):
         Their order is part of the saved format. A convolution's `input_dim` spans its `window`.
         """
         rank = self.rank[name] if isinstance(self.rank, Mapping) else self.rank
-        rank = rank or derived_rank(input_dim, units, self.context_dim, self.mode, self.rank_factor)
+        rank = rank or derived_rank(
+            input_dim, units, self.context_dim, self.mode, self.rank_factor, self.residual
+        )
         gated = bool(self.context_dim) and self.mode == "multiplicative"
         values = initial_values(
             input_dim,

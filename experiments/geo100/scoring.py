@@ -53,7 +53,7 @@ class Scorer:
         return Trainer(
             partial(build_network, name, setting, recipe, *sizes),
             keras.losses.CategoricalCrossentropy(True, recipe.label_smoothing),
-            partial(dk.SVDAdam, retraction="cayley" if recipe.paper_step else "lazy"),
+            dk.SVDAdam,
             jit_compile=False,
         )
 
@@ -62,19 +62,13 @@ def build_network(
     name: str, setting: Setting, recipe: Recipe, features: int, classes: int
 ) -> keras.Model:
     """Return a network from `[features, context]` to a logit per class."""
-    dynamic: dict[str, Any] = {
-        "rank_factor": setting.rank_factor,
-        "dynamic_bias": recipe.dynamic_bias,
-    }
-    if recipe.paper_step:
-        dynamic["update"] = "paper"
     architecture = models.Architecture(
         hidden=[recipe.width] * setting.hidden,
         outputs=classes,
         activation="elu",
         input_dropout=recipe.input_dropout,
         wide_concat=True,
-        dynamic=dynamic,
+        dynamic={"rank_factor": setting.rank_factor, "dynamic_bias": recipe.dynamic_bias},
     )
     return models.build(name, features, setting.embedding, architecture)
 

@@ -59,7 +59,6 @@ class Recipe:
         inverse_penalties: For logistic regression, as scikit-learn's `C`.
         rank_factor: Outside the rank study.
         embedding_rank_factor: In the embedding study, where the paper uses another.
-        paper_step: Update the singular values by Eq. 65-68 and the factors by Cayley steps.
     """
 
     standardize: bool
@@ -76,7 +75,6 @@ class Recipe:
     dynamic_bias: bool
     rank_factor: float
     embedding_rank_factor: float
-    paper_step: bool
     width: int = 2048
 
     def quick(self) -> "Recipe":
@@ -108,7 +106,6 @@ RECIPES = {
         rank_factor=0.75,
         embedding_rank_factor=1.0,
         dynamic_bias=False,
-        paper_step=True,
     ),
     "tuned": Recipe(
         standardize=True,
@@ -125,7 +122,6 @@ RECIPES = {
         rank_factor=0.25,
         embedding_rank_factor=0.25,
         dynamic_bias=True,
-        paper_step=False,
     ),
 }
 

@@ -87,6 +87,8 @@ def test_rank_bound(arguments, bound):
         (14, 64, 8, {}, 14),
         (64, 64, 300, {}, 32),
         (256, 256, 8, {}, 63),
+        (64, 64, 8, {"residual": True}, 16),
+        (14, 64, 8, {"residual": True}, 8),
         (64, 64, 300, {"rank_factor": 0.5}, 154),
         (64, 1, 8, {"rank_factor": 1, "mode": "multiplicative"}, 8),
         (64, 64, 8, {"rank": 1}, 1),
