@@ -43,6 +43,7 @@ nav:
       - Departures from the papers: departures.md
   - Results:
       - Benchmark: benchmark.md
+      - What reproduces: experiments/claims.md
       - Running experiments: experiments/index.md
       - Artificial data: experiments/artificial.md
       - COVID forecasts: experiments/covid.md

@@ -41,7 +41,8 @@ def build(name: str, network: str, hidden: int, context_dim: int, recipe: Recipe
         h = layers.Reshape((WINDOW_DAYS, 1))(x)
         if name == "concat":  # the context joins once, at the input, and so not again below
             h, name = layers.Concatenate()([h, layers.RepeatVector(WINDOW_DAYS)(context)]), "x"
-        h = layers.Bidirectional(layers.LSTM(UNITS, use_bias=biased))(h)
+        lstm = layers.LSTM(UNITS, "elu" if recipe.elu_lstm else "tanh", use_bias=biased)
+        h = layers.Bidirectional(lstm)(h)
     return keras.Model([x, context], models.apply(name, h, context, architecture))
 
 
@@ -50,7 +51,7 @@ def trainer(name: str, network: str, hidden: int, context_dim: int, recipe: Reci
     return Trainer(
         functools.partial(build, name, network, hidden, context_dim, recipe),
         recipe.loss,
-        functools.partial(dk.SVDAdam, retraction=recipe.retraction),
+        functools.partial(dk.SVDAdam, retraction=recipe.retraction, nu=recipe.nu),
     )
 
 

@@ -40,6 +40,8 @@ class Recipe:
         output_rank: Of a dynamic model's last layer, or None for an ordinary `Dense` there.
         few_biases: No hidden layer has a bias, and only `OUTPUT_BIASED` models have one at all.
         concat_rate: The learning rate of `concat`, if it has its own.
+        elu_lstm: The LSTM's activation is elu, not tanh.
+        nu: The size of the Cayley step, if it is not the learning rate.
     """
 
     schedule: Schedule
@@ -52,9 +54,24 @@ class Recipe:
     retraction: str
     few_biases: bool = False
     concat_rate: float | None = None
+    elu_lstm: bool = False
+    nu: float | None = None
 
 
-_PAPER = Recipe(Schedule(75, 64, 5e-4), "mse", 7, False, 24, None, "weighted", "cayley", True, 5e-3)
+_PAPER = Recipe(
+    Schedule(75, 64, 5e-4),
+    loss="mse",
+    stride=7,
+    scaled=False,
+    rank=24,
+    output_rank=None,
+    update="weighted",
+    retraction="cayley",
+    few_biases=True,
+    concat_rate=5e-3,
+    elu_lstm=True,
+    nu=1.5e-4,
+)
 RECIPES = {
     "paper": {"ffn": _PAPER, "lstm": _PAPER},
     "tuned": {

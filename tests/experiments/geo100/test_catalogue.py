@@ -1,8 +1,10 @@
 import functools
 import http.server
+import runpy
 import shutil
 import subprocess
 import threading
+from pathlib import Path
 
 import pytest
 from dynamic_kernels_experiments.errors import InputError
@@ -133,3 +135,16 @@ def test_curl_fetches_the_listed_photos(tmp_path, server, curl):
     }
     assert [name.id for name in skipped["missing"]] == ["3", "4", "6"]
     assert curl_config(folder, [], "flickr")[1]["to fetch"] == 1
+
+
+def test_the_corel_script_makes_a_folder_that_the_command_reads(tmp_path):
+    clone = tmp_path / "clone"
+    for name in ("1000/1024", "384000/384001"):
+        write_photo(clone / f"images/{name}.jpeg")
+    (clone / "labels").mkdir()
+    (clone / "labels/words").write_text("sun\nsea\npalm\n")
+    (clone / "labels/training_label").write_text("1024 2 1 \n\n")
+    (clone / "labels/test_label").write_text("384001 3\n384001 3\n")
+    script = Path(__file__).parents[3] / "examples" / "prepare_corel.py"
+    runpy.run_path(script)["prepare"](clone, tmp_path / "data")
+    assert listed(tmp_path / "data") == ({"cd001/1024": "sea sun", "cd384/384001": "palm"}, {})
