@@ -1,55 +1,18 @@
 """Encode a table's columns as numbers, by rules that are fitted once and saved as JSON."""
 
-import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError
-from ..tables import fold, parse_dates, parse_numbers
-from ..tables.cells import is_code, is_number
+from ..tables.cells import MISSING, distinct
+from .labels import label, labels
+from .schema import Kind
 
 MAX_CATEGORIES = 2_000
 MIN_CATEGORY_ROWS = 3
-FEW_VALUES = 20
-
-Kind = Literal["number", "category", "date"]
-
-_WHOLE_NUMBER = re.compile(r"0*(\d+?)(\.0*)?")
-_DATE = (
-    r"\d{4}[/.-]\d\d?[/.-]\d\d?|\d\d?[/.-]\d\d?[/.-]\d{2,4}"
-    r"|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4}|[A-Za-z]{3,9} \d\d?, \d{4}"
-)
-
-
-def labels(cells: pd.Series) -> pd.Series:
-    """Spell each category one way: "North" as "north", 007 and 7.0 as "7", missing as ""."""
-
-    def label(cell: object) -> str:
-        text = fold(cell)
-        whole = _WHOLE_NUMBER.fullmatch(text)
-        return whole[1] if whole else text.removesuffix(".") or text
-
-    codes, distinct = pd.factorize(cells)
-    spelled = np.array([*map(label, distinct), ""], dtype=object)
-    return pd.Series(spelled[codes], cells.index, name=cells.name, dtype=object)
-
-
-def kind_of(cells: pd.Series) -> Kind:
-    """Tell what a column holds. A stray word among numbers must not make them categories."""
-    if pd.api.types.is_numeric_dtype(cells):
-        return "number"
-    filled = cells.dropna().astype(str)
-    if filled.str.match(rf"(?:{_DATE})($|[ T]\d)").mean() > 0.9:
-        return "date"
-    counts = filled.value_counts()
-    if len(counts) <= FEW_VALUES or any(map(is_code, counts.index)):
-        return "category"
-    words = counts[[not is_number(text) for text in counts.index]]
-    return "number" if len(words) <= 3 or words.sum() < 0.1 * len(filled) else "category"
 
 
 @dataclass(frozen=True)
@@ -57,6 +20,7 @@ class Feature:
     """One number or category, taken from a column.
 
     A date column gives several: its `part` is "time", "month", "day_of_week" or "hour".
+    An `embedded` category is one input: its position counted from 1, or 0 if it is unknown.
     """
 
     column: str
@@ -66,21 +30,37 @@ class Feature:
     scale: float = 1.0
     ceiling: float | None = None
     has_gaps: bool = False
+    embedded: bool = False
 
     @property
     def width(self) -> int:
-        return len(self.categories) or 1 + self.has_gaps
+        return 1 if self.embedded else len(self.categories) or 1 + self.has_gaps
 
     def values(self, table: pd.DataFrame) -> np.ndarray:
         """Return the numbers, or the categories' positions, with NaN for missing and unknown."""
         cells = _part(table[self.column], self.part)
-        if self.categories:
-            positions = pd.Index(self.categories, dtype=object).get_indexer(labels(cells))
-            return np.where(positions < 0, np.nan, positions)
-        return parse_numbers(cells).clip(upper=self.ceiling).to_numpy()
+        if not self.categories:
+            return np.minimum(
+                cells.to_numpy(float), np.inf if self.ceiling is None else self.ceiling
+            )
+        known: dict[object, int] = {name: place for place, name in enumerate(self.categories)}
+        # A data frame may have turned the label 1.50 into the number 1.5, and NA into a gap.
+        for place, name in reversed(list(enumerate(self.categories))):
+            if name in MISSING or name == "none":
+                known[None] = place
+            elif "." in name and name.removeprefix("-").replace(".", "", 1).isdecimal():
+                known[float(name)] = place
+        codes, found = distinct(cells)
+        positions = [
+            known.get(name := label(cell), known.get(None if name in MISSING else cell, np.nan))
+            for cell in found
+        ]
+        return np.array(positions, float)[codes]
 
     def encode(self, table: pd.DataFrame) -> np.ndarray:
         values = self.values(table)[:, None]
+        if self.embedded:
+            return np.nan_to_num(values + 1)
         if self.categories:
             return values == np.arange(self.width)
         missing = ~np.isfinite(values)
@@ -94,58 +74,54 @@ def encode(features: Sequence[Feature], table: pd.DataFrame) -> np.ndarray:
     return np.hstack([feature.encode(table) for feature in features], dtype="float32")
 
 
-def parse(cells: pd.Series, kind: Kind) -> pd.Series:
-    """Read a whole column as its kind, so that all rows agree on decimal marks and date order."""
-    if kind == "category":
-        return cells
-    try:
-        return parse_dates(cells) if kind == "date" else parse_numbers(cells)
-    except InputError as error:
-        raise InputError(f"{error} (or name the column in --categorical or --ignore)") from None
-
-
-def fit_features(cells: pd.Series, kind: Kind) -> list[Feature]:
+def fit_features(cells: pd.Series, kind: Kind, may_embed: bool = False) -> list[Feature]:
     """Fit a column's features to its training rows. A column that tells nothing gives none."""
     if kind == "number":
         features = [_number(cells)]
     elif kind == "category":
-        features = [_category(cells)]
+        features = [_category(cells, may_embed=may_embed)]
     else:
         cycles = [_category(cells, part) for part in ("month", "day_of_week", "hour")]
         features = [_number(cells, "time"), *cycles]
     return [feature for feature in features if feature]
 
 
-def center_and_scale(values: pd.Series) -> tuple[float, float]:
+def center_and_scale(values: np.ndarray) -> tuple[float, float]:
     """Return the median, and the mean distance from it of all but the farthest hundredth."""
-    distances = (values - values.median()).abs().dropna()
-    usual = distances.clip(upper=distances.quantile(0.99)).mean()
+    center = np.median(values)
+    distances = np.abs(values - center)
+    usual = np.minimum(distances, np.quantile(distances, 0.99)).mean()
     # The factor makes this the standard deviation of a normal column.
-    return float(values.median()), float(1.25 * (usual or distances.mean()) or 1.0)
+    return float(center), float(1.25 * (usual or distances.mean()) or 1.0)
 
 
 def _number(cells: pd.Series, part: str | None = None) -> Feature | None:
-    values = _part(cells, part)
-    if values.nunique(dropna=False) < 2:
+    values = _part(cells, part).to_numpy(float)
+    if len(np.unique(values)) < 2:
         return None
-    center, scale = center_and_scale(values)
+    filled = values[~np.isnan(values)]
     # A trend is not carried past the last date seen: networks extrapolate it wildly.
-    ceiling = float(values.max()) if part == "time" else None
-    return Feature(str(cells.name), part, [], center, scale, ceiling, bool(values.isna().any()))
+    ceiling = float(filled.max()) if part == "time" else None
+    has_gaps = len(filled) < len(values)
+    return Feature(str(cells.name), part, [], *center_and_scale(filled), ceiling, has_gaps)
 
 
-def _category(cells: pd.Series, part: str | None = None) -> Feature | None:
-    counts = labels(_part(cells, part)).value_counts().sort_index()
-    common = counts[counts >= MIN_CATEGORY_ROWS].nlargest(MAX_CATEGORIES)
-    if len(counts) < 2 or common.empty:
+def _category(cells: pd.Series, part: str | None = None, may_embed: bool = False) -> Feature | None:
+    counts = Counter(labels(_part(cells, part)))
+    # However a table spells a gap, it comes first, so that the spelling changes no result.
+    names = sorted(counts, key=lambda name: (name not in MISSING, name))
+    if may_embed and len(names) > MAX_CATEGORIES and len(names) < len(cells):
+        return Feature(str(cells.name), part, names, embedded=True)
+    common = [name for name in names if counts[name] >= MIN_CATEGORY_ROWS]
+    kept = set(sorted(common, key=lambda name: -counts[name])[:MAX_CATEGORIES])
+    if len(names) < 2 or not kept:
         return None
-    return Feature(str(cells.name), part, sorted(common.index))
+    return Feature(str(cells.name), part, [name for name in names if name in kept])
 
 
 def _part(cells: pd.Series, part: str | None) -> pd.Series:
     if part is None:
         return cells
-    dates = parse_dates(cells)
     if part == "time":
-        return (dates - pd.Timestamp(0)) / pd.Timedelta(days=1)
-    return getattr(dates.dt, part)
+        return (cells - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+    return getattr(cells.dt, part)

@@ -1,23 +1,31 @@
 """Find out whether context helps on your own table."""
 
 import argparse
+import re
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from ..harness import flags
+from ..reports import escape
 from .settings import MODELS, Options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     names: dict[str, Any] = {"type": _names, "action": "extend", "default": [], "metavar": "A,B"}
-    add("table", type=Path, help="a CSV file with a header")
+    add("table", type=Path, help="a CSV, .xlsx or Parquet file, maybe as .gz or .zip")
     add("--target", required=True, metavar="COLUMN", help="the column to predict")
     add("--context", **names, help="the context's columns; all others are ordinary inputs")
     add("--context-table", type=Path, metavar="FILE", help="more context, a row per key")
     add("--on", **names, help="the key column(s) that both tables have")
     add("--ignore", **names, help="columns to leave out")
     add("--categorical", **names, help="columns whose numbers are labels")
+    add("--numeric", **names, help="columns to read as numbers, though they look like labels")
+    add("--missing", **names, help="cells that mean no value, such as Unknown or -999")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
+    add("--date-format", type=_date_format, metavar="FORMAT", help="such as %%d/%%m/%%Y")
+    add("--encoding", type=_encoding, metavar="NAME", help="such as cp1252 (default: UTF-8)")
     add(
         "--split",
         type=_split,
@@ -32,8 +40,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: Options) -> None:
     from .data import load
+    from .description import describe
 
     problem = load(options)
+    print(*map(escape.printable, describe(options, problem)), sep="\n", flush=True)
 
     # Keras takes seconds to import, and a mistake in the table should not wait for it.
     from . import experiment
@@ -43,6 +53,23 @@ def run(options: Options) -> None:
 
 def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _date_format(text: str) -> str:
+    try:
+        if "%y" in text.lower() and datetime.strptime(datetime.now(UTC).strftime(text), text):
+            return text
+    except (ValueError, re.error):
+        pass
+    raise argparse.ArgumentTypeError(f"expected a format like %d/%m/%Y, got {text!r}")
+
+
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise argparse.ArgumentTypeError(f"expected a name like cp1252, got {name!r}") from None
+    return name
 
 
 def _split(text: str) -> tuple[str, str]:

@@ -7,13 +7,15 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
-from ..tables import find_column, parse_numbers, read_table
-from .columns import Feature, Kind, center_and_scale, fit_features, kind_of, labels, parse
-from .preprocessing import Preprocessing, join_context
+from ..tables.cells import MISSING
+from .columns import Feature, center_and_scale, fit_features
+from .labels import label, labels
+from .preprocessing import Preprocessing
+from .reading import Reading, read
+from .schema import FEW_VALUES
 from .settings import Options
 from .splits import Split, group_split, random_split, time_split
 
-MIN_ROWS = 50
 MAX_ENCODED_CELLS = 250_000_000
 MAX_CLASSES = 200
 MAX_NUMBERED_CLASSES = 10
@@ -48,63 +50,44 @@ class Problem:
 
 def load(options: Options) -> Problem:
     """Read the tables, split the rows, and fit all preprocessing to the training rows."""
-    table, joined, notes = _read(options)
+    reading = read(options)
+    options, table, notes = reading.options, reading.table, reading.notes
     method, split_column = options.split
-    target = find_column(options.target, table)
-    split_column = split_column and find_column(split_column, table)
-    context, ignore, categorical, keys = (
-        list(dict.fromkeys(find_column(name, table) for name in names))
-        for names in (options.context, options.ignore, options.categorical, options.on)
-    )
-    for name in (target, *context):
-        if name in ignore:
-            raise InputError(f"column {name!r} is in --ignore, but also the target or context")
-    if target in (*context, *joined, *keys, split_column):
-        raise InputError(f"the target {target!r} cannot also be context, a key or the --split")
-
-    for name in filter(None, (target, split_column)):
-        if missing := int(table[name].isna().sum()):
-            notes.append(f"Left out {missing:,} row(s) with no value for {name!r}.")
-            table = table[table[name].notna()]
-    if len(table) < MIN_ROWS:
-        raise InputError(
-            f"only {len(table)} row(s) have a value for {target!r}"
-            f"{f' and {split_column!r}' if split_column else ''}; at least {MIN_ROWS} are needed"
-        )
     if method == "random":
         split = random_split(len(table), options.seed)
     elif method == "group":
-        split = group_split(table[split_column], options.seed)
+        split = group_split(reading.order, options.seed)
     else:
-        split = time_split(table[split_column])
+        split = time_split(reading.order)
 
-    unused = _unused_columns(table, context, keys, split_column if method == "group" else "")
-    context += [name for name in joined if name not in context]
-    features: dict[str, list[Feature]] = {}
-    for name in table.columns.drop([target, *ignore]):
-        if name not in unused:
-            kind: Kind = "category" if name in categorical else kind_of(table[name])
-            table = table.assign(**{name: parse(table[name], kind)})
-            cells = table[name].iloc[split.train]
-            features[name] = fit_features(cells, kind)
-            if name in context and name not in joined and method != "group" and _are_codes(cells):
-                features[name] += fit_features(cells, "category") if kind == "number" else []
-        if not features.get(name):
-            reason = unused.get(
-                name, "its training values are all alike, or words that never recur"
-            )
+    context = {*options.context, *reading.joined}
+    features: list[Feature] = []
+    training = table.iloc[split.train]
+    for name in table.columns.drop([options.target, *options.ignore], errors="ignore"):
+        found = []
+        if not (reason := _unfair(name, reading)):
+            cells, kind = training[name], reading.schema[name].kind
+            found = fit_features(cells, kind, may_embed=name in context)
+            if kind == "number" and name in options.context and name not in reading.joined:
+                found += _as_codes(cells, options, notes)
+            reason = "its training values are all alike, or labels that hardly recur"
+        if not found:
             notes.append(f"Did not use {name!r}: {reason}.")
+        notes += [note for feature in found for note in _unknown(feature, table, split)]
+        features += found
 
-    metric = options.metric or ("accuracy" if target in categorical else _metric(table[target]))
-    y, classes, center, scale = _target(table[target], split, metric)
+    y, classes, center, scale = _target(reading, split)
     preprocessing = Preprocessing(
-        x=[feature for name in features if name not in context for feature in features[name]],
-        context=[feature for name in features if name in context for feature in features[name]],
-        target=target,
+        x=[feature for feature in features if feature.column not in context],
+        context=[feature for feature in features if feature.column in context],
+        target=options.target,
         classes=classes,
         center=center,
         scale=scale,
-        keys=keys,
+        keys=list(options.on),
+        schema=reading.schema,
+        missing=list(options.missing),
+        encoding=options.encoding or "UTF-8",
     )
     _check_features(preprocessing, len(table), notes)
     if classes and (unseen := int((y < 0).sum())):
@@ -114,71 +97,68 @@ def load(options: Options) -> Problem:
     return Problem(table, y, split, preprocessing, notes)
 
 
-def _read(options: Options) -> tuple[pd.DataFrame, list[str], list[str]]:
-    """Return the table with its context table joined, the columns that this added, and notes."""
-    if bool(options.context_table) != bool(options.on):
-        raise InputError("--context-table and --on go together")
-    if not options.context and not options.context_table:
-        raise InputError("name the context with --context COLUMNS or --context-table FILE")
-    wanted = [options.target, *options.on, *([] if options.context_table else options.context)]
-    table = read_table(options.table, columns=wanted, text=options.on)
-    notes = list(table.attrs.pop("notes"))
-    if not options.context_table:
-        return table, [], notes
-    lookup = read_table(options.context_table, columns=options.on, text=options.on)
-    notes += lookup.attrs.pop("notes")
-    if keyless := int(lookup[list(options.on)].isna().any(axis=1).sum()):
-        notes.append(f"{options.context_table.name}: left out {keyless:,} row(s) with no key.")
-    whole, unmatched = join_context(table, lookup, options.on)
-    if unmatched:
-        notes.append(f"{unmatched}.")
-    return whole, list(whole.columns.drop(table.columns)), notes
+def _unfair(name: str, reading: Reading) -> str:
+    """Say why a column would make the comparison unfair, if it would."""
+    options, cells = reading.options, reading.table[name]
+    if options.split == ("group", name):
+        return "no test row shares its value with a training row"
+    if name in options.context:
+        return ""
+    if name in options.on:
+        return "as an input, the key would give the context away"
+    counts = cells.dtype == float and (np.diff(cells.to_numpy()) == np.diff(cells.index)).all()
+    return "it only numbers the rows" if counts and cells.iloc[0] % 1 == 0 else ""
 
 
-def _unused_columns(
-    table: pd.DataFrame, context: list[str], keys: list[str], group: str
-) -> dict[str, str]:
-    """Return the columns that would make the comparison unfair, each with the reason."""
-    unused = {}
-    for name in table.columns.drop(context):
-        if name in keys:
-            unused[name] = "as an input, the key would give the context away"
-        elif table[name].dtype == "int64" and (np.diff(table[name]) == np.diff(table.index)).all():
-            unused[name] = "it only numbers the rows"
-    if group:
-        unused[group] = "no test row shares its value with a training row"
-    return unused
+def _as_codes(cells: pd.Series, options: Options, notes: list[str]) -> list[Feature]:
+    """Return a category too for whole numbers that recur as labels do, such as store numbers."""
+    if options.split[0] == "group" or cells.name in options.numeric or (cells % 1 > 0).any():
+        return []
+    if 2 < (count := cells.nunique()) <= len(cells) / MIN_ROWS_PER_CODE:
+        return fit_features(cells, "category", may_embed=True)
+    if count > FEW_VALUES:
+        notes.append(f"Read {cells.name!r} as a quantity. If it holds ids, use --categorical.")
+    return []
 
 
-def _are_codes(cells: pd.Series) -> bool:
-    """Tell whether whole numbers recur so often that they may be labels, such as store numbers."""
-    return (
-        pd.api.types.is_numeric_dtype(cells)
-        and (cells.dropna() % 1 == 0).all()
-        and 2 < cells.nunique() <= len(cells) / MIN_ROWS_PER_CODE
-    )
+def _unknown(feature: Feature, table: pd.DataFrame, split: Split) -> list[str]:
+    """Count the held-out rows whose label tells a model nothing."""
+    if feature.part or not feature.categories:
+        return []
+    held_out = np.concatenate([split.validation, split.test])
+    names = labels(table[feature.column])
+    unseen = ~names.iloc[held_out].isin(names.iloc[split.train]).to_numpy()
+    rare = np.isnan(feature.values(table)[held_out]) & ~unseen
+    return [
+        f"In {feature.column!r}, {rows.sum():,} validation and test row(s) ({rows.mean():.1%}) "
+        f"have a label {which}."
+        for which, rows in [("that training never saw", unseen), ("too rare to learn", rare)]
+        if rows.any()
+    ]
 
 
-def _metric(cells: pd.Series) -> str:
-    if kind_of(cells) != "number":
+def _metric(reading: Reading) -> str:
+    if reading.schema[reading.options.target].kind != "number":
         return "accuracy"
-    values = parse_numbers(cells)
+    values = reading.table[reading.options.target]
     few = MAX_NUMBERED_CLASSES if (values % 1 == 0).all() else 2
     return "accuracy" if values.nunique() <= few else "mae"
 
 
-def _target(
-    cells: pd.Series, split: Split, metric: str
-) -> tuple[np.ndarray, list[str], float, float]:
+def _target(reading: Reading, split: Split) -> tuple[np.ndarray, list[str], float, float]:
     """Return the targets, the classes, and the center and scale of a numeric target."""
-    values = parse_numbers(cells) if metric == "mae" else labels(cells)
-    if values.isna().any():
-        raise InputError(f"the target {cells.name!r} has {cells[values.isna()].iloc[0]!r} in it")
+    cells, metric = reading.written_target, reading.options.metric or _metric(reading)
+    values = reading.table[cells.name]
+    if metric == "accuracy":
+        # Classes stay as written, but 1.0 is only how a data frame with gaps writes 1.
+        cells = cells.astype(str)
+        cells = cells.str.removesuffix(".0") if values.dtype == float else cells
+        values = labels(cells)
     training = values.iloc[split.train]
     if training.nunique() < 2:
         raise InputError(f"the target {cells.name!r} has one value in all training rows")
     if metric == "mae":
-        return values.to_numpy(), [], *center_and_scale(training)
+        return values.to_numpy(), [], *center_and_scale(training.to_numpy())
     if training.nunique() > MAX_CLASSES:
         raise InputError(
             f"the target {cells.name!r} has {training.nunique():,} classes; "
@@ -186,10 +166,9 @@ def _target(
         )
     # Predictions use each class's commonest spelling.
     spellings = cells.iloc[split.train].groupby(training).agg(lambda same: same.mode().iloc[0])
-    classes = [
-        label if isinstance(spelling, float) and spelling.is_integer() else str(spelling)
-        for label, spelling in spellings.items()
-    ]
+    classes = list(spellings)
+    for name in (name for name in classes if label(name) in MISSING):
+        reading.notes.append(f"{name!r} is a class. If it means no value, name it in --missing.")
     positions = spellings.index.get_indexer(values)
     if (positions[split.validation] < 0).all():
         raise InputError(f"no validation row has a class of {cells.name!r} that training has")
@@ -197,7 +176,7 @@ def _target(
 
 
 def _check_features(preprocessing: Preprocessing, rows: int, notes: list[str]) -> None:
-    reasons = "".join(f" {note}" for note in notes if note.startswith("Did not use"))
+    reasons = "".join(f" {note}" for note in notes if note.startswith(("Did not use", "Read")))
     if not preprocessing.context:
         raise InputError(f"no context column is usable.{reasons}")
     if not preprocessing.x:

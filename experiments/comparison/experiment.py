@@ -63,10 +63,9 @@ def run(options: Options, problem: Problem) -> None:
         for name in MODELS
         if name in set(sound.model)
     ]
-    for name, count in results.drop(sound.index).model.value_counts().items():
-        problem.notes.append(f"{name} diverged in {count} run(s), which its figures leave out.")
+    diverged = results.drop(sound.index).model.value_counts()
     saved = _save_best_network(problem, outcomes, sound, options.out)
-    report.write(options, problem, outcomes, results, saved)
+    report.write(options, problem, outcomes, results, diverged, saved)
 
 
 def _run_file(folder: Path, model: str, seed: int) -> Path:

@@ -2,9 +2,11 @@
 
 import functools
 import math
+from typing import NamedTuple
 
 import keras
 import numpy as np
+from keras import layers, ops
 from scipy.special import log_softmax
 
 import dynamic_kernels as dk
@@ -18,10 +20,18 @@ CONCAT_WIDTH = 64
 HIDDEN_LAYERS = 2
 LEARNING_RATE = 0.02
 WEIGHT_DECAY = 0.1
+EMBEDDING_WIDTH = 8
 EPOCHS = 40
 QUICK_EPOCHS = 15
 
-Sizes = tuple[int, int, int]  # the widths of x, the context and the output
+
+class Sizes(NamedTuple):
+    """Widths. `ids` holds each embedded context column's place and its number of labels."""
+
+    x: int
+    context: int
+    outputs: int
+    ids: tuple[tuple[int, int], ...] = ()
 
 
 def build(name: str, sizes: Sizes) -> keras.Model:
@@ -31,22 +41,50 @@ def build(name: str, sizes: Sizes) -> keras.Model:
 
 def _build(name: str, sizes: Sizes, width: int) -> keras.Model:
     options = {"rank": max(width // 2, 4), "dynamic_bias": True}
-    architecture = models.Architecture([width] * HIDDEN_LAYERS, sizes[2], dynamic=options)
-    return models.build(name, sizes[0], sizes[1], architecture)
+    architecture = models.Architecture([width] * HIDDEN_LAYERS, sizes.outputs, dynamic=options)
+
+    def network(x: keras.KerasTensor, context: keras.KerasTensor) -> keras.KerasTensor:
+        return models.apply(name, x, _embed(context, sizes.ids), architecture)
+
+    return models.model_of(network, (sizes.x,), sizes.context)
+
+
+def _embed(context: keras.KerasTensor, ids: tuple[tuple[int, int], ...]) -> keras.KerasTensor:
+    """Replace each id by its embedding. That of an unknown id stays at zero, where all start."""
+    if not ids:
+        return context
+    parts = []
+    for place, count in ids:
+        column = ops.cast(ops.take(context, [place], axis=1), "int32")
+        parts.append(
+            layers.Flatten()(layers.Embedding(count + 1, EMBEDDING_WIDTH, "zeros")(column))
+        )
+    if others := sorted({*range(context.shape[1])} - {place for place, _ in ids}):
+        parts.append(ops.take(context, others, axis=1))
+    return ops.concatenate(parts, axis=1)
 
 
 @functools.cache
 def _matched_width(name: str, sizes: Sizes) -> int:
     if name == "concat":
         return CONCAT_WIDTH
+    # All networks with context have the same embeddings, so the budget leaves them out.
+    context = sizes.context + (EMBEDDING_WIDTH - 1) * len(sizes.ids)
+    sizes = Sizes(sizes.x, context, sizes.outputs)
     budget = _build("concat", sizes, CONCAT_WIDTH).count_params()
     return models.matched_width(functools.partial(_build, name, sizes), budget)
 
 
 def sizes_of(problem: Problem) -> Sizes:
     fitted = problem.preprocessing
-    x, context = (sum(feature.width for feature in side) for side in (fitted.x, fitted.context))
-    return x, context, len(fitted.classes) or 1
+    ends = np.cumsum([feature.width for feature in fitted.context]).tolist()
+    ids = tuple(
+        (end - 1, len(feature.categories))
+        for end, feature in zip(ends, fitted.context, strict=True)
+        if feature.embedded
+    )
+    x = sum(feature.width for feature in fitted.x)
+    return Sizes(x, ends[-1], len(fitted.classes) or 1, ids)
 
 
 def schedule_for(problem: Problem, epochs: int) -> Schedule:

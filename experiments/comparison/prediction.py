@@ -15,22 +15,28 @@ import dynamic_kernels  # noqa: F401 (registers the layers that the saved model 
 
 from ..errors import InputError
 from ..tables import find_column, read_table
-from .preprocessing import Preprocessing, join_context
+from .labels import blank, look_up
+from .preprocessing import Preprocessing
 from .settings import MODEL_FILE, PREPROCESSING_FILE
 
 Table: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 
 
 def predict(
-    folder: str | os.PathLike[str], rows: Table, *, context_table: Table | None = None
+    folder: str | os.PathLike[str],
+    rows: Table,
+    *,
+    context_table: Table | None = None,
+    encoding: str | None = None,
 ) -> pd.DataFrame:
-    """Predict the target of new rows.
+    """Predict the target of new rows, reading each column as training did.
 
     Args:
         folder: The `--out` of `dynamic-kernels compare`.
-        rows: A data frame or a CSV file with the columns that training used, in any order.
+        rows: A data frame or a file with the columns that training used, in any order.
         context_table: The `--context-table`, which may now have more keys. Leave it out if `rows`
             already has its columns.
+        encoding: That of the files, if it is not the `--encoding` of training.
 
     Returns:
         A data frame with the index of `rows`. Its first column has the target's name. For classes,
@@ -40,18 +46,8 @@ def predict(
         ValueError: If a column is absent, or a cell cannot be read.
     """
     fitted = Preprocessing.load(Path(folder, PREPROCESSING_FILE))
-    columns = list(dict.fromkeys(feature.column for feature in (*fitted.x, *fitted.context)))
     index = rows.index if isinstance(rows, pd.DataFrame) else None
-    if context_table is None:
-        table = _table(rows, columns, [])
-    elif fitted.keys:
-        table, lookup = (_table(each, fitted.keys, fitted.keys) for each in (rows, context_table))
-        table, unmatched = join_context(table, lookup, fitted.keys)
-        if unmatched:
-            warnings.warn(unmatched, stacklevel=2)
-        table = _table(table, columns, [])
-    else:
-        raise InputError(f"the network in {folder} was trained without a context table")
+    table = _values(fitted, rows, context_table, encoding or fitted.encoding)
     model = keras.saving.load_model(Path(folder, MODEL_FILE))
     outputs = model.predict(fitted.inputs(table), batch_size=4096, verbose=0)
     if not fitted.classes:
@@ -62,10 +58,34 @@ def predict(
     return predictions
 
 
-def _table(source: Table, columns: Sequence[str], text: Sequence[str]) -> pd.DataFrame:
+def _values(
+    fitted: Preprocessing, rows: Table, context_table: Table | None, encoding: str
+) -> pd.DataFrame:
+    if context_table is None:
+        table, separator = _cells(rows, fitted.columns, encoding)
+        return fitted.read(blank(table, fitted.missing), separator)
+    if not fitted.keys:
+        raise InputError("this network was trained without a context table")
+    (table, separator), (lookup, its_separator) = (
+        _cells(source, fitted.keys, encoding) for source in (rows, context_table)
+    )
+    table = blank(table, fitted.missing)
+    added, notes = look_up(table, blank(lookup, fitted.missing), fitted.keys)
+    for note in notes:
+        warnings.warn(note, stacklevel=3)
+    names = {find_column(name, [*table, *added]): name for name in fitted.columns}
+    table = fitted.read(table.rename(columns=names), separator)
+    added = fitted.read(added.rename(columns=names), its_separator).set_axis(table.index)
+    if clashes := list(added.columns.intersection(table.columns)):
+        raise InputError(f"both tables have a column {clashes[0]!r}; remove one")
+    return pd.concat([table, added], axis=1)
+
+
+def _cells(source: Table, columns: Sequence[str], encoding: str) -> tuple[pd.DataFrame, str]:
     if not isinstance(source, pd.DataFrame):
-        return read_table(source, columns=columns, text=text)
+        table = read_table(source, columns=columns, encoding=encoding)
+        return table, table.attrs["separator"]
     if source.empty:
         raise InputError("the data frame has no rows")
-    names = {find_column(name, source.columns): name for name in columns}
-    return source.rename(columns=str).rename(columns=names).reset_index(drop=True)
+    source = source.rename(columns=str).reset_index(drop=True)
+    return source.rename(columns={find_column(name, source): name for name in columns}), ""

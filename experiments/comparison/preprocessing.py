@@ -1,17 +1,18 @@
 """All that stands between raw rows and a network, saved beside it as JSON."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from ..errors import InputError
-from .columns import Feature, encode, labels
+from ..tables.cells import Numbers, decimal_mark
+from .columns import Feature, encode
+from .schema import Column
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,38 @@ class Preprocessing:
     center: float
     scale: float
     keys: list[str]
+    schema: dict[str, Column] = field(default_factory=dict)
+    missing: list[str] = field(default_factory=list)
+    encoding: str = "UTF-8"
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(feature.column for feature in (*self.x, *self.context)))
+
+    def read(self, table: pd.DataFrame, separator: str = "") -> pd.DataFrame:
+        """Read those of the network's columns that `table` has, as training read them."""
+        schema = self.schema or self._schema_of_format_1(table, separator)
+        names = [name for name in self.columns if name in table]
+        return pd.DataFrame({name: schema[name].read(table[name]) for name in names}, table.index)
+
+    def _schema_of_format_1(self, table: pd.DataFrame, separator: str) -> dict[str, Column]:
+        """That format saved no schema: the rows to predict show their own decimal mark and unit."""
+        found = {name: Numbers(cells) for name, cells in table.items()}
+        shown = decimal_mark(found.values(), ";")
+        schema = {}
+        for feature in (feature for feature in (*self.x, *self.context) if feature.column in found):
+            numbers = found[feature.column]
+            decimal = numbers.mark(shown or decimal_mark([numbers], separator))
+            column = Column("number", decimal, max(numbers.units))
+            if feature.categories:
+                # Labels that were all numbers were saved by value: 3.10 as 3.1.
+                saved = pd.to_numeric([*filter(None, feature.categories)], errors="coerce")
+                by_value = np.isfinite(saved).all()
+                short = all(len(str(cell)) < 16 for cell in numbers.distinct)
+                if not (by_value and short and decimal and not numbers.words.any()):
+                    column = Column("category")
+            schema.setdefault(feature.column, Column("date") if feature.part else column)
+        return schema
 
     def inputs(self, table: pd.DataFrame) -> list[np.ndarray]:
         return [encode(self.x, table), encode(self.context, table)]
@@ -45,30 +78,5 @@ class Preprocessing:
             raise InputError(f"{path} comes from a newer release; upgrade dynamic-kernels")
         for side in ("x", "context"):
             saved[side] = [Feature(**feature) for feature in saved[side]]
+        saved["schema"] = {name: Column(**how) for name, how in saved.get("schema", {}).items()}
         return cls(**saved)
-
-
-def join_context(
-    table: pd.DataFrame, lookup: pd.DataFrame, keys: Sequence[str]
-) -> tuple[pd.DataFrame, str]:
-    """Add the columns of `lookup` to `table`. Also describe the rows that found no match."""
-    added = lookup.drop(columns=list(keys))
-    if clashes := list(added.columns.intersection(table.columns)):
-        raise InputError(f"both tables have a column {clashes[0]!r}; rename or remove one")
-    wanted, offered = (
-        pd.MultiIndex.from_arrays([labels(frame[key]) for key in keys]) for frame in (table, lookup)
-    )
-    named = lookup[list(keys)].notna().all(axis=1).to_numpy()
-    offered, added = offered[named], added[named].reset_index(drop=True)
-    if offered.has_duplicates:
-        repeated = ", ".join(offered[offered.duplicated()][0])
-        raise InputError(f"the context table has more than one row for {repeated!r}")
-    positions = offered.get_indexer(wanted)
-    unmatched = ""
-    if count := int((positions < 0).sum()):
-        example = ", ".join(wanted[positions.argmin()])
-        unmatched = f"{count:,} row(s), such as {example!r}, are not in the context table"
-        if count == len(table):
-            raise InputError(f"all {unmatched}")
-        unmatched += "; their context counts as missing"
-    return pd.concat([table, added.reindex(positions).set_axis(table.index)], axis=1), unmatched

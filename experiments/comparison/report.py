@@ -8,16 +8,10 @@ from matplotlib.figure import Figure
 
 from ..reports import escape
 from ..reports.report import Report
-from .columns import Feature
 from .data import Problem
+from .description import describe
 from .settings import MODEL_FILE, WITHOUT_CONTEXT, Options
 from .verdict import Judge, Outcome, best
-
-SPLITS = {
-    "random": "at random",
-    "time": "by {!r}, with the latest rows for the test",
-    "group": "by {!r}, with unseen groups for the test",
-}
 
 
 def write(
@@ -25,25 +19,19 @@ def write(
     problem: Problem,
     outcomes: Sequence[Outcome],
     results: pd.DataFrame,
+    diverged: pd.Series,
     saved: tuple[str, int] | None,
 ) -> None:
     fitted, split = problem.preprocessing, problem.split
-    method, column = options.split
     judge = Judge(problem.metric, split.clusters)
     label = "accuracy in percent" if fitted.classes else "mean absolute error"
-    task = f"{len(fitted.classes)} classes" if fitted.classes else "a number"
     report = Report(
         f"Does context help to predict {fitted.target} in {options.table.name}?", options.out
     )
-    report.text(f"Target: {task}, scored by {label} (--metric changes this).")
-    report.text(f"Context: {_columns(fitted.context)}.")
-    report.text(f"Inputs: {_columns(fitted.x)}.")
-    report.text(
-        f"Rows: {len(split.train):,} for training, {len(split.validation):,} for validation and "
-        f"{len(split.test):,} for the test, split {SPLITS[method].format(column)}."
-    )
-    for note in problem.notes:
-        report.text(note)
+    for line in describe(options, problem):
+        report.text(line, show=False)  # The command printed these before it trained.
+    for name, count in diverged.items():
+        report.text(f"{name} diverged in {count} run(s), which its figures leave out.")
     report.provenance(results)
 
     report.table(label.capitalize(), _score_table(judge, outcomes, results))
@@ -61,15 +49,6 @@ def write(
         report.text(sentence)
     report.text(f"Verdict. {judge.on_context(outcomes)}")
     report.write()
-
-
-def _columns(features: Sequence[Feature], most: int = 30) -> str:
-    kinds: dict[str, list[str]] = {}
-    for feature in features:
-        kind = f"{len(feature.categories)} categories" if feature.categories else "number"
-        kinds.setdefault(feature.column, []).append("date" if feature.part else kind)
-    names = [f"{name} ({' and '.join(dict.fromkeys(found))})" for name, found in kinds.items()]
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
 
 
 def _score_table(judge: Judge, outcomes: Sequence[Outcome], results: pd.DataFrame) -> pd.DataFrame:

@@ -22,7 +22,7 @@ class Options(options.Options):
 
     data_flags = (
         *("table", "target", "context", "ignore", "categorical", "context_table", "on"),
-        *("split", "metric", "seed"),
+        *("split", "metric", "seed", "numeric", "missing", "decimal", "date_format", "encoding"),
     )
 
     table: Path
@@ -34,6 +34,11 @@ class Options(options.Options):
     on: Sequence[str] = ()
     split: tuple[str, str] = ("random", "")
     metric: str | None = None
+    numeric: Sequence[str] = ()
+    missing: Sequence[str] = ()
+    decimal: str = ""
+    date_format: str = ""
+    encoding: str = ""
 
     @property
     def variant(self) -> str:

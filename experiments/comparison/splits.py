@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
-from ..tables import parse_dates
-from .columns import labels
+from .labels import labels
 
 VALIDATION_SHARE = 0.15
 TEST_SHARE = 0.2
@@ -40,8 +39,6 @@ def group_split(groups: pd.Series, seed: int) -> Split:
 
 def time_split(times: pd.Series) -> Split:
     """Train on the earliest rows and test on the latest, keeping each moment's rows together."""
-    if not pd.api.types.is_numeric_dtype(times):
-        times = parse_dates(times)
     moments, _ = pd.factorize(times, sort=True)
     split = _cut(moments, f"column {times.name!r}")
     # Errors close in time resemble each other, so whole stretches of time count as one draw.

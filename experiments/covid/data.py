@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError
+from ..errors import InputError, naming
 from ..harness.download import locate
 from ..tables import MAX_MEGABYTES, fold, parse_dates, parse_numbers, read_table
 
@@ -76,9 +76,11 @@ def load(folder: Path | None) -> States:
 
 def read_growth(path: Path) -> dict[str, pd.Series]:
     """Return the trailing mean of the daily change in log(cases + 1)."""
-    table = read_table(path, columns=["Date", "State", "Confirmed"], text=["State"])
-    table["Date"] = _column(path, parse_dates, table["Date"])
-    table["Confirmed"] = _column(path, parse_numbers, table["Confirmed"])
+    table = read_table(path, columns=["Date", "State", "Confirmed"])
+    with naming(path):
+        table["Date"] = parse_dates(table["Date"])
+        table["Confirmed"] = parse_numbers(table[["Confirmed"]])
+    table["State"] = table["State"].mask(table["State"] == "")
     table["key"] = table["State"].map(_key, na_action="ignore")
     table = table[~table["key"].isin(NOT_STATES)]
     for fault, rows in {
@@ -149,24 +151,17 @@ def _key(state: str) -> str:
 
 
 def _numbers_by_state(path: Path, state: str, columns: list[str]) -> pd.DataFrame:
-    table = read_table(path, columns=[state, *columns], text=[state])
-    if table[state].isna().any():
+    table = read_table(path, columns=[state, *columns])
+    if (table[state] == "").any():
         raise InputError(f"{path}: a row has no state")
     keys = table[state].map(_key)
     if keys.duplicated().any():
         raise InputError(f"{path}: {table[state][keys.duplicated()].iloc[0]} is there twice")
-    if "Density" in columns and not pd.api.types.is_numeric_dtype(table["Density"]):
+    if "Density" in columns:
         # The census writes "1,102/km2 (2,850/sq mi)".
         table["Density"] = table["Density"].str.replace(r"(?i)\s*/\s*km.*", "", regex=True)
-    numbers = {name: _column(path, parse_numbers, table[name]) for name in columns}
-    return pd.DataFrame(numbers).set_axis(keys)
-
-
-def _column(path: Path, parse: Callable[[pd.Series], pd.Series], cells: pd.Series) -> pd.Series:
-    try:
-        return parse(cells)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+    with naming(path):
+        return parse_numbers(table[columns]).set_axis(keys)
 
 
 def _rates(rows: list[dict[str, Any]], names: dict[str, str]) -> pd.Series:

@@ -124,7 +124,7 @@ def _image_files(images: Path) -> dict[Name, Path]:
 
 def _read_photos_csv(path: Path, files: Container[Name]) -> dict[Name, str]:
     columns = ["id", "class", "text"]
-    rows = read_table(path, columns=columns, text=columns)[columns].fillna("")
+    rows = read_table(path, columns=columns)[columns]
     texts: dict[Name, str] = {}
     for identifier, label, text in rows.itertuples(index=False):
         if not identifier or not label:

@@ -1,27 +1,32 @@
-"""Turn the text in a table's cells into numbers, dates and comparable labels."""
+"""Turn a table's cells into numbers, dates and comparable labels."""
 
+import contextlib
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection
+from datetime import datetime
+from decimal import Decimal
+from math import inf, isfinite, nan
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from ..errors import InputError
+from ..errors import UnclearError
 
+PIVOT_YEAR = 1969
+# These mean "no value" among numbers and dates, but may be real labels among words.
 MISSING = frozenset({"", "?", "na", "n/a", "nan", "null", "#n/a", "<na>"})
-# These mean "no value" among numbers, but may be real labels among words.
-NO_NUMBER = re.compile(r"[-–—.]+|none|[+-]?inf(inity)?|#[a-z/0]+[!?]", re.IGNORECASE)
-
-_PLAIN = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2}|[eE]-[0-9]{3})?")
-_CODE = re.compile(r"0[0-9]+|[0-9]{16,}")
-_UNIT = re.compile(r"[$€£¥₹%]|(?<=[0-9]) [^\W\d_][\w/]*$")
-_NEGATIVE = re.compile(r"\((.+)\)|(.+)-")
+_NO_VALUE = re.compile(r"(\w*[$€£¥₹] ?)?[-–—.]+ ?€?|none|nat|\\n|[+-]?inf(inity)?|#[a-z/0]+[!?]")
+CURRENCY = re.compile(r"[a-z]{0,3}[$¢-¥฿₠-₿]|usd|eur|gbp|chf|inr|jpy|cny|[ca][au]d|(rs|kr|rp)\.?")
+_PLAIN = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,2}|[eE]-[0-9]{3})?")
+_UNIT = r"(?:[^\W\d_]|[°%‰/'\"$¢-¥฿₠-₿])[^\d()+,<>=:-]{0,19}?(?:(?<=[mnts])[23]\b)?"
+_DIGITS = r"(?:(?<!\w)[.,])?[0-9](?:[0-9.,'’ ]{0,40}[0-9])?\.?(?:[eE][+-]?[0-9]+)?"
+_PARTS = re.compile(rf"([-+(]?) ?({_UNIT})? *([-+(]?)({_DIGITS})(\)?) *({_UNIT})?([-)]?)")
+_SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
 # The first alternative groups by threes; the second is the Indian 12,34,567.
 _GROUPED = r"[+-]?[1-9][0-9]{{0,2}}(({0}[0-9]{{3}})+|({0}[0-9]{{2}})+{0}[0-9]{{3}})({1}[0-9]*)?"
-_THOUSANDS = {
-    ".": (re.compile(_GROUPED.format("[, '’]", r"\.")), str.maketrans("", "", ", '’")),
-    ",": (re.compile(_GROUPED.format("[. '’]", ",")), str.maketrans("", "", ". '’")),
-}
+_THOUSANDS = {".": _GROUPED.format("[, '’]", r"\."), ",": _GROUPED.format("[. '’]", ",")}
 _YEAR_LAST = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2(\d{4}|\d{2})\b(.*)")
 _HAS_YEAR = re.compile(r"\d{4}|\d[ -][A-Za-z]{3,}[ -]\d{2}")
 
@@ -33,149 +38,151 @@ def fold(text: object) -> str:
     return " ".join(unicodedata.normalize("NFKC", str(text)).casefold().split())
 
 
-def _number(text: str, decimal: str) -> tuple[float, str] | None:
-    """Return a cell's value and the unit beside it, or None where it is no number."""
-    unit = ""
-    if not _PLAIN.fullmatch(text):
-        text = unicodedata.normalize("NFKC", text).replace("−", "-")
-        if found := _UNIT.search(text):
-            unit, text = found[0].strip(), _UNIT.sub("", text, count=1).strip()
-        if negative := _NEGATIVE.fullmatch(text):
-            text = "-" + (negative[1] or negative[2])
-    elif decimal == ".":
-        return float(text), unit
-    grouped, separators = _THOUSANDS[decimal]
-    if grouped.fullmatch(text):
-        text = text.translate(separators)
-    if decimal == ",":
-        if "." in text:
-            return None
-        text = text.replace(",", ".")
-    return (float(text), unit) if _PLAIN.fullmatch(text) else None
+def _holds_nothing(cell: object) -> bool:
+    """Tell whether a cell among numbers or dates stands for a missing value."""
+    return (text := fold(cell)) in MISSING or _NO_VALUE.fullmatch(text) is not None
 
 
-def number_readings(texts: Iterable[str]) -> dict[str, dict[str, float]]:
-    """Map each decimal mark under which all `texts` are numbers to their values."""
-    texts = list(texts)
-    readings = {}
-    for decimal in ".,":
-        values, units = {}, set()
-        for text in texts:
-            if number := _number(text, decimal):
-                values[text] = number[0]
-                units.add(number[1])
-            elif NO_NUMBER.fullmatch(text):
-                values[text] = float("nan")
-            else:
-                break
-        else:
-            if len(units - {""}) <= 1 and (units or not texts):
-                readings[decimal] = values
-    return readings
+def distinct(cells: pd.Series) -> tuple[np.ndarray, list[Any]]:
+    """Return each row's position among the different cells, and those cells, the last one empty."""
+    codes, values = pd.factorize(cells.to_numpy(object))
+    return np.where(codes < 0, len(values), codes), [*values, ""]
 
 
-def is_ambiguous(readings: dict[str, dict[str, float]]) -> bool:
-    """Tell whether the choice of a decimal mark changes any value, as it does for 1,234."""
-    return len(readings) == 2 and not pd.Series(readings["."]).equals(pd.Series(readings[","]))
+def _locate(cells: pd.Series, faulty: np.ndarray) -> str:
+    """Describe the first of the `faulty` rows."""
+    return f"data row {cells.index[faulty][0] + 1} has {str(cells[faulty].iloc[0])[:60]!r}"
 
 
-def is_code(text: str) -> bool:
-    """Tell whether digits would be damaged as a number: 007, or more than a float can hold."""
-    return _CODE.fullmatch(text) is not None
+class Numbers:
+    """A column's different cells, each read under both decimal marks.
 
-
-def is_number(text: str) -> bool:
-    """Tell whether a cell is a number under either decimal mark."""
-    return bool(_number(text, ".") or _number(text, ","))
-
-
-def parse_numbers(series: pd.Series) -> pd.Series:
-    """Return a column as floats, with NaN where a value is missing.
-
-    Raises:
-        InputError: naming the first cell that is no number, or that has two readings.
+    `marks` are those under which every cell that is not a word is a number. A unit that stands in
+    front and is no currency ends in "…", since it is more often part of a code.
     """
-    if pd.api.types.is_numeric_dtype(series):
-        return series.astype(float)
-    cells = series.dropna().astype(str).str.strip()
-    cells = cells[~cells.str.lower().isin(MISSING)]
-    texts = [text for text in cells.unique() if not NO_NUMBER.fullmatch(text)]
-    readings = number_readings(texts)
-    if is_ambiguous(readings):
-        text = next(text for text in texts if readings["."][text] != readings[","][text])
-        raise InputError(
-            f"column {series.name!r}: {text!r} could be {readings['.'][text]:g} or "
-            f"{readings[','][text]:g}; save it with a decimal point and no thousands separator"
-        )
-    if not readings:
-        raise InputError(f"column {series.name!r} should hold numbers, but {_fault(cells, texts)}")
-    values = cells.map(next(iter(readings.values())))
-    return values.reindex(series.index).astype(float)
+
+    def __init__(self, cells: pd.Series) -> None:
+        self.cells, (self.codes, self.distinct) = cells, distinct(cells)
+        point, comma, self.units = zip(*map(_number, self.distinct), strict=True)
+        self.under = {".": (points := np.array(point)), ",": (commas := np.array(comma))}
+        self.words, self.gaps = np.isinf(points) & np.isinf(commas), np.isnan(points)
+        self.marks = [m for m in ".," if (np.isinf(self.under[m]) == self.words).all()]
+        self.ambiguous = np.isfinite(points) & np.isfinite(commas) & (points != commas)
+
+    def mark(self, otherwise: str) -> str:
+        """Return the decimal mark that the column itself shows."""
+        return self.marks[0] if len(self.marks) == 1 else otherwise
+
+    def values(self, decimal: str, unit: str) -> pd.Series:
+        """Return floats, with NaN for missing. Only `decimal` may settle a cell like 1,234."""
+        name = f"column {self.cells.name!r}"
+        if (stray := self.words | [other not in ("", unit) for other in self.units]).any():
+            wanted = f"numbers in {unit!r}" if unit else "numbers"
+            fault = _locate(self.cells, stray[self.codes])
+            raise UnclearError(f"{name} should hold {wanted}, but {fault}", "missing")
+        if not self.marks or (self.ambiguous.any() and self.mark(decimal) != decimal):
+            fault = _locate(self.cells, np.isinf(self.under[decimal or "."])[self.codes])
+            raise UnclearError(f"{name} has the decimal mark {decimal or '.'!r}, but {fault}")
+        if self.ambiguous.any() and not decimal:
+            either = " or ".join(f"{self.under[m][self.ambiguous][0]:g}" for m in ".,")
+            fault = _locate(self.cells, self.ambiguous[self.codes])
+            raise UnclearError(f"{name}: {fault}, which could be {either}", "decimal")
+        values = self.under[self.mark(decimal or ".")][self.codes]
+        return pd.Series(values, self.cells.index, name=self.cells.name)
 
 
-def _fault(cells: pd.Series, texts: list[str]) -> str:
-    for text in texts:
-        if not is_number(text):
-            return _locate(cells, text)
-    examples = {}
-    for text in texts:
-        point, comma = _number(text, "."), _number(text, ",")
-        number = point or comma
-        if number and (number[1] or not (point and comma)):
-            examples[number[1], point is None] = text
-    first, second = list(examples.values())[:2]
-    return f"it mixes units or decimal marks, as in {first!r} and {second!r}"
+def decimal_mark(columns: Collection[Numbers], separator: str) -> str:
+    """Return the mark that a file's columns of numbers agree on, or "" if they leave a doubt."""
+    shown = {column.mark("") for column in columns if not column.words.any()} - {""}
+    if shown:
+        return shown.pop() if len(shown) == 1 else ""
+    commas = any((c.under["."] > c.under[","])[c.ambiguous].any() for c in columns)
+    return "" if commas or separator == ";" else "."
 
 
-def _locate(cells: pd.Series, text: str) -> str:
-    row = cells.index[(cells == text).argmax()]
-    return f"data row {row + 1 if pd.api.types.is_integer(row) else row} has {text[:60]!r}"
+def parse_numbers(table: pd.DataFrame) -> pd.DataFrame:
+    """Return a table from `read_table` as floats, or name the first cell that cannot be one."""
+    columns, values = {name: Numbers(cells) for name, cells in table.items()}, {}
+    decimal = decimal_mark(columns.values(), table.attrs["separator"])
+    for name, numbers in columns.items():
+        values[name] = numbers.values(numbers.mark(decimal), max(numbers.units).rstrip("…"))
+    return pd.DataFrame(values)
 
 
-def parse_dates(series: pd.Series) -> pd.Series:
-    """Return a column as time stamps without a zone, with NaT where a value is missing.
-
-    Raises:
-        InputError: naming the first cell that is no date, or where day and month could be swapped.
-    """
-    if pd.api.types.is_datetime64_any_dtype(series):
-        return pd.to_datetime(series, utc=True).dt.tz_localize(None)
-    if pd.api.types.is_numeric_dtype(series):
-        # Spreadsheets count days; this range is 1954 to 2119.
-        if series.dropna().between(20_000, 80_000).all():
-            return pd.to_datetime(series, unit="D", origin="1899-12-30").dt.as_unit("us")
-        series = series.map(fold, na_action="ignore")
-    cells = series.dropna().astype(str)
-    texts = pd.Series(_year_first(list(cells.unique()), series.name), dtype=object)
-    texts = texts.where([_HAS_YEAR.search(text) is not None for text in texts])
-    dates = pd.to_datetime(texts, format="mixed", errors="coerce", utc=True)
-    if dates.isna().any():
-        fault = _locate(cells, dates.index[dates.isna().argmax()])
-        raise InputError(f"column {series.name!r} should hold dates like 2024-01-31, but {fault}")
-    dates = dates.dt.tz_localize(None).dt.as_unit("us")
-    return pd.Series(dates[cells].to_numpy(), cells.index, name=series.name).reindex(series.index)
+def _number(cell: object) -> tuple[float, float, str]:
+    """Return the values under a point and a comma, and the unit. NaN is missing, inf no number."""
+    if isinstance(cell, float | int | Decimal):
+        return (value := float(cell) if isfinite(cell) else nan), value, ""
+    if _PLAIN.fullmatch(text := str(cell)):
+        return float(text), _value(text, ",") if "." in text else float(text), ""
+    if _holds_nothing(text):
+        return nan, nan, ""
+    parts = _PARTS.fullmatch(unicodedata.normalize("NFKC", text).replace("−", "-").strip())
+    if not parts or not (sign := _SIGNS.get("".join(parts.group(1, 3, 5, 7)))):
+        return inf, inf, ""
+    before, after = (fold(unit or "") for unit in parts.group(2, 6))
+    unit = before + after + ("…" if before and not CURRENCY.fullmatch(before) else "")
+    return sign * _value(parts[4], "."), sign * _value(parts[4], ","), unit
 
 
-def _year_first(texts: list[str], column: object) -> dict[str, str]:
-    """Respell dates like 31/01/2024 year first, with one order of day and month for them all."""
-    matches = [match for text in texts if (match := _YEAR_LAST.fullmatch(text))]
-    day_first = [match[0] for match in matches if int(match[1]) > 12 or match[2] == "."]
-    month_first = [match[0] for match in matches if int(match[3]) > 12 and match[2] != "."]
-    swappable = [match[0] for match in matches if int(match[1]) != int(match[3])]
+def _value(digits: str, decimal: str) -> float:
+    if re.fullmatch(_THOUSANDS[decimal], digits):
+        digits = re.sub(rf"[^0-9{decimal}-]", "", digits)
+    elif decimal == "," and "." in digits:
+        return inf
+    return float(plain) if _PLAIN.fullmatch(plain := digits.replace(decimal, ".")) else inf
+
+
+def date_format(cells: pd.Series, given: str = "") -> str:
+    """Return the format that dates like 31/01/2024 show, or "" for dates that need none."""
+    found = [match for cell in distinct(cells)[1] if (match := _YEAR_LAST.match(str(cell).strip()))]
+    day_first = [match for match in found if int(match[1]) > 12 or match[2] == "."]
+    month_first = [match for match in found if int(match[3]) > 12 and match[2] != "."]
     if day_first and month_first:
-        raise InputError(
-            f"column {column!r} mixes dates like {day_first[0]!r} and {month_first[0]!r}; "
-            "write them like 2024-01-31"
-        )
-    if swappable and not day_first and not month_first:
-        raise InputError(
-            f"column {column!r}: {swappable[0]!r} could have its day or its month first; "
-            "write dates like 2024-01-31"
-        )
-    spelled = {text: text for text in texts}
-    for match in matches:
-        day, month = (match[1], match[3]) if day_first else (match[3], match[1])
-        century = "" if len(match[4]) == 4 else "19" if int(match[4]) >= 69 else "20"
-        date = f"{century}{match[4]}-{month:0>2}-{day:0>2}{match[5]}"
-        spelled[match[0]] = date if int(month) <= 12 else ""
-    return spelled
+        fault = f"mixes dates like {day_first[0][0]!r} and {month_first[0][0]!r}"
+        raise UnclearError(f"column {cells.name!r} {fault}; write them like 2024-01-31")
+    for match in day_first or month_first:
+        order = ["%d", "%m"] if day_first else ["%m", "%d"]
+        return match[2].join([*order, "%Y" if len(match[4]) == 4 else "%y"])
+    swappable = [match[0] for match in found if int(match[1]) != int(match[3])]
+    if swappable and not ("%d" in given and "%m" in given):
+        fault = f"{swappable[0]!r} could have its day or its month first"
+        raise UnclearError(f"column {cells.name!r}: {fault}", "date")
+    return given if swappable else ""
+
+
+def parse_dates(cells: pd.Series, pattern: str = "", first_year: int = PIVOT_YEAR) -> pd.Series:
+    """Return times in UTC, with NaT for missing. Two-digit years count up from `first_year`."""
+    codes, values = distinct(cells)
+    order = pattern if "%d" in pattern and "%m" in pattern else date_format(cells)
+    dates = np.zeros(len(values), "datetime64[us]")
+    for position, cell in enumerate(values):
+        try:
+            stamp, short = _date(cell, pattern, order)
+            year = first_year + (stamp.year - first_year) % 100
+            dates[position] = (stamp.replace(year=year) if short else stamp).to_datetime64()
+        except (ValueError, OverflowError):
+            fault = f"dates like {pattern or '2024-01-31'}, but {_locate(cells, codes == position)}"
+            raise UnclearError(f"column {cells.name!r} should hold {fault}", "date") from None
+    return pd.Series(dates[codes], cells.index, name=cells.name)
+
+
+def _date(cell: object, pattern: str, order: str) -> tuple[pd.Timestamp, bool]:
+    """Return a cell's time, and whether its year has two digits."""
+    text = fold(cell) if isinstance(cell, float) else str(cell).strip()
+    # Databases write the last possible year for "no end".
+    if _holds_nothing(text) or re.search(r"^9999[/.-]|[/. -]9999( |$)", text):
+        return pd.NaT, False
+    with contextlib.suppress(ValueError):
+        return pd.Timestamp(datetime.strptime(text, pattern)), "%y" in pattern
+    if re.fullmatch(r"[2-7]\d{4}([.,]\d+)?", text):  # Spreadsheets count days: 1954 to 2119.
+        return pd.Timestamp(1899, 12, 30) + pd.Timedelta(days=float(text.replace(",", "."))), False
+    short = not re.search(r"\d{4}", text)
+    if match := _YEAR_LAST.fullmatch(text):
+        day_first = order.find("%d") < order.find("%m") or (match[2] == "." and "." not in order)
+        day, month = match.group(1, 3) if day_first else match.group(3, 1)
+        short = len(match[4]) == 2
+        text = f"{'20' * short}{match[4]}-{month:0>2}-{day:0>2}{match[5]}" * (int(month) <= 12)
+    if not _HAS_YEAR.search(text):
+        raise ValueError(text)
+    return pd.Timestamp(text), short

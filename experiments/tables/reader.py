@@ -1,32 +1,34 @@
-"""Read delimited text, as people and spreadsheets save it."""
+"""Read a table as people and programs save it, within the limits on its size."""
 
+import contextlib
 import csv
 import difflib
+import gzip
 import io
 import itertools
 import os
 import re
 import sys
 import unicodedata
+import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from ..errors import InputError
-from .cells import MISSING, fold, is_ambiguous, is_code, is_number, number_readings
+from ..errors import InputError, UnclearError, naming
+from .cells import fold
 
 MAX_MEGABYTES = 200
 MAX_LINES = 2_000_000
 MAX_COLUMNS = 5_000
-MAX_ROWS_ABOVE_HEADER = 30
+MAX_ROWS_AROUND = 30
 
-# Where two fit equally well the earlier wins, since commas also occur inside numbers.
-_SEPARATORS = "\t;|,"
-_TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
+_TOTAL = re.compile(r"((grand )?totals?|sum):?")
 
-Row = tuple[int, list[str]]  # a line number and its cells
+Row = tuple[int, list[Any]]  # a line number and its cells
 
 
 def read_table(
@@ -34,85 +36,133 @@ def read_table(
     *,
     columns: Sequence[str] = (),
     header: bool = True,
-    text: Sequence[str] = (),
+    encoding: str = "UTF-8",
 ) -> pd.DataFrame:
-    """Read a delimited UTF-8 file.
+    """Return a file's cells as written. Only a workbook or Parquet file gives any but text.
 
-    A column comes back as numbers if all its cells are numbers, and otherwise as text; pass it to
-    `parse_numbers` or `parse_dates` to insist. Each kind of row left out is counted in a sentence,
-    which goes to standard error and to the list `attrs["notes"]`.
-
-    Args:
-        path: The file.
-        columns: Names that must be there, in any letter case or spacing. They come back under the
-            spelling given here, along with all other columns.
-        header: Whether the file names its columns. If not, they are numbered from 0.
-        text: Those of `columns` to keep as written, with only an empty cell as missing.
-
-    Raises:
-        InputError: naming the cause, if the file cannot be read without guessing.
+    The `columns` must be there, in any letter case or spacing, and come back as spelled here.
+    With no `header`, columns are numbered from 0. What was left out is said on standard error
+    and in `attrs["notes"]`. `attrs["separator"]` is that of a text file.
     """
-    path = Path(path)
-    try:
-        content = _read_text(path)
-        separator = _separator(content)
-        table, skipped = _cells(list(_rows(content, separator)), columns, header)
+    path, separator, done = Path(path), "", Counter[str]()
+    with naming(path):
+        try:
+            content, suffix = _unpack(path)
+            if suffix in (".parquet", ".pq"):
+                rows, table = None, _parquet(content)
+            elif suffix in (".xlsx", ".xlsm"):
+                rows, done["left out {} sheet(s) after the first"] = _workbook(content)
+            else:
+                rows, separator = _delimited(content, encoding)
+        except (InputError, ImportError):
+            raise
+        except Exception as error:  # Each format's library has its own for a damaged file.
+            raise InputError(f"cannot read it: {getattr(error, 'strerror', '') or error}") from None
+        table = table if rows is None else _table(rows, columns, header, done)
+        if table.empty:
+            raise InputError("the table has a header but no rows")
         table = table.rename(columns={find_column(name, table.columns): name for name in columns})
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    table = _typed(table, separator, text)
-    table.attrs["notes"] = [
-        f"{path.name}: left out {count} {kind}." for kind, count in skipped.items() if count
-    ]
-    for note in table.attrs["notes"]:
-        print(note, file=sys.stderr)
+    notes = [f"{path.name}: {what.format(count)}." for what, count in done.items() if count]
+    sys.stderr.writelines(f"{note}\n" for note in notes)
+    table.attrs = {"notes": notes, "separator": separator}
     return table
 
 
 def find_column(name: str, available: Iterable[str]) -> str:
-    """Return the one of `available` that `name` means, whatever its case or spacing.
-
-    Raises:
-        InputError: with the nearest name, if there is none.
-    """
-    names = [str(other) for other in available]
-    if name in names:
+    """Return the one of `available` that `name` means, or refuse it with the nearest."""
+    if name in available:
         return name
-    matches = [other for other in names if _key(other) == _key(name)]
+    keys = {str(other): _key(other) for other in available}
+    matches = [other for other, key in keys.items() if key == _key(name)]
     if len(matches) == 1:
         return matches[0]
     if matches:
         raise InputError(f"{name!r} could be column {matches[0]!r} or {matches[1]!r}")
-    keys = {_key(other): other for other in names}
-    if nearest := difflib.get_close_matches(_key(name), keys, n=1):
-        raise InputError(f"there is no column {name!r}; did you mean {keys[nearest[0]]!r}?")
-    listed = ", ".join(repr(other[:40]) for other in names[:12]) + (", ..." * (len(names) > 12))
+    names = {key: other for other, key in keys.items()}
+    longer = sorted((key for key in names if len(name) > 2 and _key(name) in key), key=len)
+    if nearest := longer or difflib.get_close_matches(_key(name), names, n=1):
+        raise InputError(f"there is no column {name!r}; did you mean {names[nearest[0]]!r}?")
+    listed = ", ".join(repr(other[:40]) for other in list(keys)[:12]) + ", ..." * (len(keys) > 12)
     raise InputError(f"there is no column {name!r}; the columns are {listed}")
 
 
-def _key(name: str) -> str:
+def _key(name: object) -> str:
     return re.sub(r"[ _-]", "", fold(name))
 
 
-def _read_text(path: Path) -> str:
+def _unpack(path: Path) -> tuple[bytes, str]:
+    """Return the bytes of the table in a file, and the suffix that tells their format."""
+    _check(size=path.stat().st_size)
+    limit = MAX_MEGABYTES * 10**6 + 1
+    if path.suffix.lower() == ".zip":
+        with zipfile.ZipFile(path) as archive:
+            names = [n for n in archive.namelist() if n[-1] != "/" and Path(n).name[0] != "."]
+            if len(names) != 1:
+                raise InputError(f"the archive has {len(names)} files; it needs just the table")
+            content, path = archive.open(names[0]).read(limit), Path(names[0])
+    elif path.suffix.lower() == ".gz":
+        with gzip.open(path) as file:
+            content, path = file.read(limit), path.with_suffix("")
+    else:
+        content = path.read_bytes()
+    _check(size=len(content))
+    return content, path.suffix.lower()
+
+
+def _parquet(content: bytes) -> pd.DataFrame:
+    import pyarrow.parquet
+
+    about = pyarrow.parquet.read_metadata(io.BytesIO(content))
+    size = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
+    # Repeated values take no room here, but as text a cell needs two bytes.
+    _check(max(size, 2 * about.num_rows * about.num_columns), about.num_rows, about.num_columns)
+    table = pd.read_parquet(io.BytesIO(content), dtype_backend="numpy_nullable")
+    table = table.reset_index(drop=table.index.names == [None]).rename(columns=str)
+    for name in [name for name, dtype in table.dtypes.items() if dtype == "object"]:
+        table[name] = table[name].map(lambda c: c if pd.api.types.is_hashable(c) else str(c))
+    return table
+
+
+def _workbook(content: bytes) -> tuple[list[Row], int]:
+    """Return the first sheet's rows, and how many sheets follow. Fractions stay floats."""
+    import openpyxl  # noqa: F401 (pandas would not say which extra has it)
+
+    _check(size=sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist()))
+    with pd.ExcelFile(io.BytesIO(content), engine="openpyxl") as book:
+        sheet = pd.read_excel(book, header=None, dtype=object, na_filter=False).fillna("")
+        rows = [[c if isinstance(c, float) else str(c).strip() for c in r] for r in sheet.values]
+        return list(enumerate(rows, 1)), len(book.sheet_names) - 1
+
+
+def _delimited(content: bytes, encoding: str) -> tuple[list[Row], str]:
+    """Return the rows of a text file, and its separator."""
     try:
-        if (megabytes := path.stat().st_size / 1e6) > MAX_MEGABYTES:
-            raise InputError(f"the file has {megabytes:,.0f} MB; the limit is {MAX_MEGABYTES} MB")
-        content = path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(error.strerror) from None
-    except UnicodeDecodeError:
-        raise InputError('the file is not UTF-8 text; save it as "CSV UTF-8"') from None
-    if (lines := content.count("\n")) > MAX_LINES:
-        raise InputError(f"the file has {lines:,} lines; the limit is {MAX_LINES:,}")
-    return unicodedata.normalize("NFC", content)
+        text = itertools.islice(io.TextIOWrapper(io.BytesIO(content), encoding), MAX_LINES + 1)
+        lines = [unicodedata.normalize("NFC", line).removeprefix("\ufeff") for line in text]
+    except UnicodeError:
+        fault = f'the file is not {encoding} text; save it as "CSV UTF-8"'
+        raise UnclearError(fault, "encoding") from None
+    _check(lines=len(lines))
+
+    def agreement(separator: str) -> int:
+        widths: Counter[int] = Counter()
+        # The rows before a fault still count; the full read reports it.
+        with contextlib.suppress(InputError):
+            for _, cells in _rows((line[:100_000] for line in lines[:200]), separator):
+                widths[len(cells)] += len(cells) > 1
+        return max(widths.values(), default=0)
+
+    # Where two fit equally well the earlier wins, since commas also occur inside numbers.
+    best = max("\t;|,", key=agreement)
+    separator = best if agreement(best) else ","
+    for _, cells in itertools.islice(_rows(lines, separator), MAX_ROWS_AROUND + 1):
+        _check(columns=len(cells))
+    return list(_rows(lines, separator)), separator
 
 
-def _rows(content: str, separator: str) -> Iterator[Row]:
-    # Lenient parsing would let one unclosed quote swallow every row after it.
-    reader = csv.reader(
-        io.StringIO(content), delimiter=separator, skipinitialspace=True, strict=True
-    )
+def _rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
+    # pandas would fill up a short row, and let an unclosed quote swallow the rows after it.
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     line = 1
     try:
         for cells in reader:
@@ -122,118 +172,68 @@ def _rows(content: str, separator: str) -> Iterator[Row]:
         raise InputError(f"line {line} has a stray quote or an overlong cell ({error})") from None
 
 
-def _separator(content: str) -> str:
-    """Return the separator that splits the most of the first rows into equally many cells."""
-
-    def agreement(separator: str) -> int:
-        widths: Counter[int] = Counter()
-        try:
-            for _, cells in itertools.islice(_rows(content[:1_000_000], separator), 200):
-                widths[len(cells)] += len(cells) > 1
-        except InputError:
-            pass  # The rows before the fault still count; the full read reports it.
-        return max(widths.values(), default=0)
-
-    best = max(_SEPARATORS, key=agreement)
-    return best if agreement(best) else ","
+def _check(size: int = 0, lines: int = 0, columns: int = 0) -> None:
+    if size > MAX_MEGABYTES * 10**6:
+        raise InputError(f"the table passes the limit of {MAX_MEGABYTES} MB")
+    if lines > MAX_LINES:
+        raise InputError(f"the table passes the limit of {MAX_LINES:,} lines")
+    if columns > MAX_COLUMNS:
+        raise InputError(f"the table has {columns:,} columns; the limit is {MAX_COLUMNS:,}")
 
 
-def _header_position(rows: list[Row], columns: Sequence[str]) -> int:
-    """Find the row with most of the wanted names or, failing that, the first nearly full one."""
-    wanted = {_key(name) for name in columns}
-    top = [cells for _, cells in rows[: MAX_ROWS_ABOVE_HEADER + 1]]
-    width = max(sum(map(bool, cells)) for cells in top)
-
-    def rank(position: int) -> tuple[int, bool]:
-        cells = top[position]
-        # The first column often has no name: data frames write their index there.
-        filled = 1 + sum(map(bool, cells[1:]))
-        return len(wanted & {_key(cell) for cell in cells}), filled >= 0.8 * width
-
-    return max(range(len(top)), key=rank)
-
-
-def _title_rows(rows: list[Row]) -> int:
-    """Count the rows above a table with no header: they start with a word and are half empty."""
-    width = Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
-    for position, (_, cells) in enumerate(rows[: MAX_ROWS_ABOVE_HEADER + 1]):
-        if is_number(cells[0]) or 2 * sum(map(bool, cells)) > width:
-            return position
-    return 0
-
-
-def _cells(
-    all_rows: list[Row], columns: Sequence[str], header: bool
-) -> tuple[pd.DataFrame, dict[str, int]]:
-    """Return the data rows as text, and how many rows of each other kind there were."""
-    rows = [row for row in all_rows if any(row[1])]
-    if not rows:
+def _table(lines: list[Row], columns: Sequence[str], header: bool, done: Counter) -> pd.DataFrame:
+    """Return the data rows, and count in `done` what became of the others."""
+    if not (rows := [row for row in lines if any(row[1])]):
         raise InputError("the file is empty")
-    if (width := max(len(cells) for _, cells in rows)) > MAX_COLUMNS:
-        raise InputError(f"the table has {width:,} columns; the limit is {MAX_COLUMNS:,}")
-    start = _header_position(rows, columns) if header else _title_rows(rows)
-    skipped = {
-        "empty row(s)": len(all_rows) - len(rows),
-        f"row(s) above line {rows[start][0]}, where the table starts": start,
-    }
-    first, body = rows[start][1], rows[start + header :]
-    if not body:
-        raise InputError("the table has a header but no rows")
-    if len(body) > 1 and _is_total(body):
-        skipped[f"row of totals (line {body.pop()[0]})"] = 1
-
+    top = [cells for _, cells in rows[: MAX_ROWS_AROUND + 1]]
+    start = _header_position(top, columns) if header else _title_rows(top)
+    (top_line, first), body = rows[start], rows[start + header :]
+    _check(columns=len(first))
+    done["left out {} empty row(s)"] = len(lines) - len(rows)
+    done[f"left out {{}} row(s) above line {top_line}, where the table starts"] = start
+    if header:
+        body = [row for row in body if row[1] != first]
+        done["left out {} repeat(s) of the header"] = len(rows) - start - 1 - len(body)
     named = max(position for position, cell in enumerate(first, 1) if cell)
+    for _ in range(MAX_ROWS_AROUND):
+        if len(body) < 2 or named < 2 or not (kind := _footer(body)):
+            break
+        done[f"left out {{}} row of {kind} (line {body.pop()[0]})"] = 1
     for line, cells in body:
         if len(cells) < named or any(cells[len(first) :]):
-            raise InputError(
-                f"line {line} has {len(cells)} cell(s), but line {rows[start][0]} has {len(first)}"
-            )
-    table = pd.DataFrame([cells for _, cells in body], dtype=object)
-    table = table.reindex(columns=range(len(first)))
-    table = table.where(table.notna(), "")
-    table = table[[position for position in table if first[position] or table[position].any()]]
-    if not header:
-        return table.set_axis(range(table.shape[1]), axis=1), skipped
-    names = [" ".join(first[position].split()) or f"column {position + 1}" for position in table]
-    name, count = Counter(names).most_common(1)[0]
-    if count > 1:
-        raise InputError(f"line {rows[start][0]} names {count} columns {name!r}")
-    return table.set_axis(names, axis=1), skipped
+            expected = f"line {top_line} has {len(first)}"
+            raise InputError(f"line {line} has {len(cells)} cell(s), but {expected}")
+        cells[len(first) :] = [""] * (len(first) - len(cells))
+    kept = [i for i, name in enumerate(first) if name or any(cells[i] for _, cells in body)]
+    names: dict[str, None] = {}
+    for position in kept:
+        name = base = " ".join(str(first[position]).split()) or f"column {position + 1}"
+        if name in names:
+            name = f"{base} (column {position + 1})"
+            done["added the position to {} repeated column name(s)"] += header
+        names[name] = None
+    table = pd.DataFrame([cells for _, cells in body], columns=range(len(first)), dtype=object)
+    return table[kept].set_axis(list(names) if header else range(len(kept)), axis=1)
 
 
-def _is_total(body: list[Row]) -> bool:
-    """Tell whether the last row starts with "Total", and is the only one that does."""
-    position, label = next((i, cell) for i, cell in enumerate(body[-1][1]) if cell)
-    return bool(_TOTAL.fullmatch(label)) and not any(
-        cells[position : position + 1] == [label] for _, cells in body[:-1]
-    )
+def _header_position(top: list[list[str]], columns: Sequence[str]) -> int:
+    """Find the row with most of the wanted names or, failing that, the first nearly full one."""
+    wanted, width = set(map(_key, columns)), max(sum(map(bool, cells)) for cells in top)
+    # The first column often has no name: data frames write their index there.
+    full = [1 + sum(map(bool, cells[1:])) >= 0.8 * width for cells in top]
+    return max(range(len(top)), key=lambda i: (len(wanted & set(map(_key, top[i]))), full[i]))
 
 
-def _typed(table: pd.DataFrame, separator: str, text: Sequence[str]) -> pd.DataFrame:
-    typed, undecided, marks = {}, {}, set()
-    for name, cells in table.items():
-        distinct = set(cells.unique())
-        missing = {""} if name in text else {cell for cell in distinct if cell.lower() in MISSING}
-        typed[name] = cells.mask(cells.isin(missing))
-        if name in text or any(map(is_code, distinct)):
-            continue
-        readings = number_readings(distinct - missing)
-        if is_ambiguous(readings):
-            undecided[name] = readings
-        elif readings:
-            typed[name] = _numbers(cells, next(iter(readings.values())))
-            marks |= set(readings) if len(readings) == 1 else set()
-    # 1.234 and 1,234 follow the file's other columns. With no such hint, only a point outside a
-    # semicolon file is safe to read; the rest stays text, which `parse_numbers` then explains.
-    for name, readings in undecided.items():
-        if len(marks) == 1:
-            typed[name] = _numbers(table[name], readings[next(iter(marks))])
-        elif separator != ";" and not any("," in cell for cell in readings["."]):
-            typed[name] = _numbers(table[name], readings["."])
-    return pd.DataFrame({name: column.to_numpy() for name, column in typed.items()})
+def _title_rows(top: list[list[str]]) -> int:
+    """Count the rows above a table with no header: they have a word first and are half empty."""
+    width = Counter(map(len, top)).most_common(1)[0][0]
+    titles = [re.search(r"[^\W\d_]|^$", str(r[0])) and 2 * sum(map(bool, r)) <= width for r in top]
+    return next((position for position, title in enumerate(titles) if not title), 0)
 
 
-def _numbers(cells: pd.Series, values: dict[str, float]) -> pd.Series:
-    numbers = cells.map(values).astype(float)
-    whole = (numbers == numbers.round()).all() and numbers.abs().max() < 2**53
-    return numbers.astype("int64") if whole else numbers
+def _footer(body: list[Row]) -> str:
+    """Name the last row if it holds totals or a footnote, and no other row starts as it does."""
+    (position, label), *others = ((i, cell) for i, cell in enumerate(body[-1][1]) if cell)
+    footnote = not others and not position and re.search(r"[^\W\d_]{2}[ :]", str(label))
+    kind = "totals" if _TOTAL.fullmatch(fold(label)) else "notes" if footnote else ""
+    return kind and kind * all(row[position : position + 1] != [label] for _, row in body[:-1])

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 from sklearn.datasets import load_wine
 
-from ..errors import InputError
+from ..errors import InputError, naming
 from ..harness.download import fetch
 from ..harness.runner import fingerprint
 from ..tables import fold, parse_numbers, read_table
+from ..tables.cells import MISSING
 
 URL = "https://archive.ics.uci.edu/ml/machine-learning-databases"
 # Every class must reach each of the four folds.
@@ -96,29 +97,26 @@ def _read(path: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
     source = SOURCES[name]
     table = read_table(path, header=False)
     table.columns += 1
-    try:
+    with naming(path):
         if table.shape[1] != source.features + 1:
             raise InputError(f"expected {source.features + 1} columns, found {table.shape[1]}")
         if len(table) > MAX_ROWS:
             raise InputError(f"the file has {len(table):,} rows; the limit is {MAX_ROWS:,}")
-        labels = table.pop(source.label_column + 1)
+        labels = _decode(table.pop(source.label_column + 1), source.classes)
         if labels.isna().any():
             raise InputError(f"row {labels.isna().argmax() + 1} has no class")
-        y = _decode(labels, source.classes).to_numpy(np.int64)
-        columns = [
-            _decode(cells, _VOTES) if name == "votes" else parse_numbers(cells)
-            for _, cells in table.items()
-        ]
+        y = labels.to_numpy(np.int64)
+        x = table.apply(_decode, codes=_VOTES) if name == "votes" else parse_numbers(table)
         smallest = np.bincount(y, minlength=max(source.classes.values()) + 1).min()
         if smallest < MIN_ROWS_PER_CLASS:
             raise InputError(f"each class needs {MIN_ROWS_PER_CLASS} rows, but one has {smallest}")
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    return np.column_stack(columns).astype(np.float64), y
+    return np.ascontiguousarray(x, np.float64), y
 
 
 def _decode(cells: pd.Series, codes: dict[str, int]) -> pd.Series:
-    values = cells.dropna().map(fold).map(codes)
+    # A data frame with gaps writes the class 1 as 1.0.
+    names = cells.map(fold).str.replace(r"[.,]0+$", "", regex=True)
+    values = names[~names.isin(MISSING)].map(codes)
     if values.isna().any():
         row = values.isna().idxmax()
         raise InputError(

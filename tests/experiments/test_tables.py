@@ -1,12 +1,15 @@
+import gzip
+import io
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
 import pandas as pd
 import pytest
 from dynamic_kernels_experiments import tables
 from dynamic_kernels_experiments.errors import InputError
-from dynamic_kernels_experiments.tables import parse_dates, parse_numbers, read_table
+from dynamic_kernels_experiments.tables import parse_dates, parse_numbers, read_table, reader
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -20,8 +23,8 @@ EXPECTED = {
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, **options):
-        path = tmp_path / "table.csv"
+    def read(content, name="table.csv", **options):
+        path = tmp_path / name
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         return read_table(path, **options)
 
@@ -29,6 +32,8 @@ def read(tmp_path):
 
 
 def values(table):
+    """The first column as written, and the others as numbers."""
+    table = pd.concat([table.iloc[:, :1], parse_numbers(table.iloc[:, 1:])], axis=1)
     return table.astype(object).where(table.notna(), None).to_dict("list")
 
 
@@ -58,7 +63,12 @@ def values(table):
         "sep=;\n" + CLEAN.replace(",", ";"),
         "Where,What,What\n" + CLEAN,
         CLEAN + "Total,1234.25,2013\n",
-        *(CLEAN.replace(",,", f",{gap},") for gap in ["?", "NA", "n/a", "-", "#DIV/0!", "inf"]),
+        CLEAN + "Total,1234.25,2013\n\nSource: our survey,,\nAll rights reserved\n",
+        CLEAN.replace("São", "\ufeffregion,unit price,units\nSão"),
+        *(
+            CLEAN.replace(",,", f",{gap},")
+            for gap in ["?", "NA", "n/a", "-", "#DIV/0!", "inf", "None", " $ -   ", "- €", r"\N"]
+        ),
     ],
 )
 def test_a_file_as_people_save_it_reads_like_the_clean_one(read, content):
@@ -67,15 +77,17 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(read, content):
 
 def test_the_header_is_found_without_wanted_names(read):
     assert values(read("Sales,,\n\n" + CLEAN)) == EXPECTED
-    assert values(read(",a\n0,5\n1,6\n")) == {"column 1": [0, 1], "a": [5, 6]}
+    assert values(read(",a\n0,5\n1,6\n")) == {"column 1": ["0", "1"], "a": [5, 6]}
 
 
 def test_every_row_left_out_is_counted(read, capsys):
-    notes = read("Sales\n\n" + CLEAN + ",,\nTotal,1,2\n").attrs["notes"]
+    notes = read("Sales\n\n" + CLEAN + ",,\n" + CLEAN + "Total,1,2\nSource: us\n").attrs["notes"]
     assert notes == [
         "table.csv: left out 2 empty row(s).",
         "table.csv: left out 1 row(s) above line 3, where the table starts.",
-        "table.csv: left out 1 row of totals (line 8).",
+        "table.csv: left out 1 repeat(s) of the header.",
+        "table.csv: left out 1 row of notes (line 13).",
+        "table.csv: left out 1 row of totals (line 12).",
     ]
     assert capsys.readouterr().err.splitlines() == notes
 
@@ -84,20 +96,90 @@ def test_total_as_a_recurring_label_is_data(read):
     assert len(read("kind,n\nTotal,1\nRural,2\nTotal,3\n")) == 3
 
 
+def test_a_last_row_with_gaps_is_data(read):
+    assert list(read("city,n\nNew York,1\nNew York,\n").city) == ["New York", "New York"]
+    assert list(read("city,n\nOslo,1\nRome,\n").city) == ["Oslo", "Rome"]
+
+
 def test_a_table_without_a_header_keeps_its_first_row(read):
-    table = read("a,?,.5\nb,y,2\n", header=False)
-    assert values(table) == {0: ["a", "b"], 1: [None, "y"], 2: [0.5, 2.0]}
-    assert values(read("1,,,\n2,3,4,5\n", header=False))[0] == [1, 2]
-    assert values(read("Votes,,\n\na,?,.5\nb,y,2\n", header=False)) == values(table)
+    rows = [["a", "?", ".5"], ["b", "y", "2"]]
+    assert read("a,?,.5\nb,y,2\n", header=False).to_numpy().tolist() == rows
+    assert read("Votes,,\n\na,?,.5\nb,y,2\n", header=False).to_numpy().tolist() == rows
+    assert list(read("1,,,\n2,3,4,5\n", header=False)[0]) == ["1", "2"]
 
 
-def test_codes_and_text_columns_stay_as_written(read):
-    table = read("zip,id,land\n01234,12345678901234567,NA\n99999,2,1.0\n", text=["land"])
-    assert values(table) == {
-        "zip": ["01234", "99999"],
-        "id": ["12345678901234567", "2"],
-        "land": ["NA", "1.0"],
-    }
+def test_cells_stay_as_written(read):
+    table = read("zip,version,land\n01234,3.10,NA\n99999,3.1,None\n")
+    assert table.to_numpy().tolist() == [["01234", "3.10", "NA"], ["99999", "3.1", "None"]]
+
+
+def test_repeated_names_are_numbered(read):
+    table = read("n,m,n,n\n1,2,3,4\n", columns=["N"])
+    assert table.iloc[0].to_dict() == {"N": "1", "m": "2", "n (column 3)": "3", "n (column 4)": "4"}
+    assert table.attrs["notes"] == ["table.csv: added the position to 2 repeated column name(s)."]
+
+
+def test_a_longer_name_is_suggested_before_a_similar_one(read):
+    with pytest.raises(InputError, match="did you mean 'State/UnionTerritory'"):
+        read("Date,State/UnionTerritory\n1,2\n", columns=["State"])
+
+
+def zipped(**files):
+    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in files.items():
+            archive.writestr(name, text)
+    return content.getvalue()
+
+
+def workbook(*sheets, **options):
+    with pd.ExcelWriter(content := io.BytesIO(), engine="openpyxl") as writer:
+        for number, sheet in enumerate(sheets):
+            sheet.to_excel(writer, sheet_name=str(number), index=False, **options)
+    return content.getvalue()
+
+
+FORMATS = {
+    "table.csv.gz": lambda table: gzip.compress(table.to_csv(index=False).encode()),
+    "table.zip": lambda table: zipped(**{"t.csv": table.to_csv(index=False), "a/._t.csv": ""}),
+    "table.XLSX": lambda table: workbook(table, startrow=2, startcol=1),
+    "table.parquet": lambda table: table.set_index("region").to_parquet(),
+}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_other_formats(read, name, monkeypatch):
+    table = pd.DataFrame(EXPECTED)
+    content = FORMATS[name](table)
+    assert values(read(content, name, columns=list(EXPECTED))) == EXPECTED
+    with pytest.raises(InputError, match=f"{name}: cannot read it"):
+        read(content[: len(content) // 2], name)
+    monkeypatch.setattr(reader, "MAX_COLUMNS", 2)
+    with pytest.raises(InputError, match="columns; the limit is 2"):
+        read(content, name)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_the_size_limit_holds_once_unpacked(read, name, monkeypatch):
+    content = FORMATS[name](pd.DataFrame({"region": [f"{n:>30000}" for n in range(40)]}))
+    assert len(content) < 10**6
+    monkeypatch.setattr(reader, "MAX_MEGABYTES", 1)
+    with pytest.raises(InputError, match="limit of 1 MB"):
+        read(content, name)
+
+
+def test_other_sheets_and_files_are_never_passed_over_in_silence(read):
+    table = read(workbook(pd.DataFrame({"n": [0]}), pd.DataFrame({"m": [1]})), "two.xlsx")
+    assert (table.to_dict("list"), table.attrs["notes"]) == (
+        {"n": ["0"]},
+        ["two.xlsx: left out 1 sheet(s) after the first."],
+    )
+    with pytest.raises(InputError, match="the archive has 2 files"):
+        read(zipped(a=CLEAN, b=CLEAN), "two.zip")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_named_encoding(read, encoding):
+    assert values(read(CLEAN.encode(encoding), encoding=encoding)) == EXPECTED
 
 
 @pytest.mark.parametrize(
@@ -108,7 +190,6 @@ def test_codes_and_text_columns_stay_as_written(read):
         ("region,unit\na,1\n", "no column 'units'; did you mean 'unit'"),
         ("a,b\n1,2\n", "the columns are 'a', 'b'"),
         ("Units,UNITS\n1,2\n", "could be column 'Units' or 'UNITS'"),
-        ("units,units\n1,2\n", "names 2 columns 'units'"),
         ("a,units\n1,2\n1,2,3\n4,5\n", "line 3 has 3 cell"),
         ("a,units\n1,2\n3,4\n5\n", "line 4 has 1 cell"),
         ('a,units\n1,2\n3,"4\n5,6\n', "line 3 has a stray quote"),
@@ -121,34 +202,50 @@ def test_a_bad_file_gets_a_message_that_names_the_cause(read, content, message):
 
 
 def test_a_missing_file_is_named(tmp_path):
-    with pytest.raises(InputError, match="nowhere.csv: No such file"):
+    with pytest.raises(InputError, match="nowhere.csv: .*No such file"):
         read_table(tmp_path / "nowhere.csv")
 
 
 def test_size_limits(read, tmp_path):
     with pytest.raises(InputError, match="5,001 columns; the limit is 5,000"):
         read("1," * 5000 + "1\n", header=False)
-    with pytest.raises(InputError, match="2,000,001 lines; the limit is 2,000,000"):
+    with pytest.raises(InputError, match="limit of 2,000,000 lines"):
         read("1\n" * 2_000_001)
     with open(tmp_path / "big.csv", "wb") as file:
         file.truncate((tables.MAX_MEGABYTES + 1) * 10**6)
-    with pytest.raises(InputError, match="201 MB; the limit is 200 MB"):
+    with pytest.raises(InputError, match="limit of 200 MB"):
         read_table(tmp_path / "big.csv")
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("a;n\nx;1.234\ny;12\n", "'1.234' could be 1.234 or 1234"),
-        ('a,n\nx,"1,234"\ny,12\n', "'1,234' could be 1234 or 1.234"),
+        ("a;n\nx;1.234\ny;12\n", "'1.234', which could be 1.234 or 1234"),
+        ('a,n\nx,"1,234"\ny,12\n', "'1,234', which could be 1234 or 1.234"),
         ("a,n\nx,1\ny,about 2\n", "data row 2 has 'about 2'"),
-        ("a,n\nx,1 kg\ny,2 g\n", "mixes units or decimal marks, as in '1 kg' and '2 g'"),
-        ("a;n\nx;1.5\ny;2,5\n", "mixes units or decimal marks, as in '1.5' and '2,5'"),
+        ("a,n\nx,1 kg\ny,2 g\n", "numbers in 'kg', but data row 2 has '2 g'"),
+        ("a;n\nx;1.5\ny;2,5\n", "the decimal mark '.', but data row 2 has '2,5'"),
+        *((f"a,n\nx,{cell}\n", "should hold numbers") for cell in ["4+", "<5", "1/2", "18-24"]),
     ],
 )
 def test_doubtful_numbers_are_never_guessed(read, content, message):
     with pytest.raises(InputError, match=message):
-        parse_numbers(read(content)["n"])
+        values(read(content))
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        *((cell, 5) for cell in ["5kg", "5  °C", "R$ 5", "USD5", "5 m²", "5 km/h", "$5/h", "005"]),
+        *((cell, -5) for cell in ["-$5", "$-5", "$ (5.00)", "(5%)", "-5 €", "5-"]),
+        ("Rs.500", 500),
+        ("$.5", 0.5),
+        ("12,34,567", 1234567),
+        ("1'234.5", 1234.5),
+    ],
+)
+def test_number_spellings(read, cell, value):
+    assert values(read(f"a|n\nx|{cell}\n"))["n"] == [value]
 
 
 @given(
@@ -160,7 +257,7 @@ def test_numbers_written_by_pandas_come_back_exactly(tmp_path_factory, numbers, 
     pd.DataFrame({"n": numbers, "half": 0.5}).to_csv(
         path, sep=style[0], decimal=style[1], index=False
     )
-    assert read_table(path)["n"].tolist() == numbers
+    assert parse_numbers(read_table(path))["n"].tolist() == numbers
 
 
 @pytest.mark.parametrize(
@@ -181,8 +278,8 @@ def test_numbers_written_by_pandas_come_back_exactly(tmp_path_factory, numbers, 
     ],
 )
 def test_date_spellings(cells):
-    dates = parse_dates(pd.Series([*cells, np.nan]))
-    assert dates.tolist() == [pd.Timestamp(2024, 1, 31), pd.Timestamp(2024, 2, 1), pd.NaT]
+    dates = parse_dates(pd.Series([*cells, np.nan, "N/A", "9999-12-31"]))
+    assert dates.tolist() == [pd.Timestamp(2024, 1, 31), pd.Timestamp(2024, 2, 1), *[pd.NaT] * 3]
 
 
 @pytest.mark.parametrize(
@@ -203,9 +300,10 @@ def test_doubtful_dates_are_never_guessed(cells, message):
 def test_real_files(shared_data):
     votes = read_table(shared_data / "uci/house-votes-84.data", header=False)
     assert votes.shape == (435, 17)
-    assert votes.isna().sum().sum() == 392
+    assert (votes == "?").sum().sum() == 392
     path = shared_data / "covid-india/states.csv"
-    pd.testing.assert_frame_equal(read_table(path), pd.read_csv(path))
+    expected = pd.read_csv(path, dtype=object, na_filter=False)
+    pd.testing.assert_frame_equal(read_table(path), expected)
 
 
 def test_reading_needs_no_deep_learning_library():

@@ -60,6 +60,8 @@ def test_a_folder_resumes_but_refuses_another_question(folder, capsys):
         "--ignore day,store, but this command has --ignore day,store,rain"
         in capsys.readouterr().err
     )
+    assert compare(folder, *FLAGS, "--missing", "Cy") == 2
+    assert "--missing Cy" in capsys.readouterr().err
     assert before == {name: (folder / "out" / name).read_text() for name in before}
 
 
@@ -81,8 +83,24 @@ def test_classes_with_a_useless_context_table(tmp_path, sales):
     assert ((found["p(Yes)"] > 0.5) == (found["<b>dear</b>"] == "Yes")).all()
 
 
+def test_the_saved_network_tells_many_customers_apart(tmp_path, capsys):
+    rng = np.random.default_rng(0)
+    customer, taste = np.arange(9000) % 2250, rng.choice([-5.0, 5.0], 2250)
+    sales = make_sales(9000)[["region", "price"]].assign(customer=[f"c{n}" for n in customer])
+    sales["units"] = sales.price + taste[customer]
+    sales.to_csv(tmp_path / "sales.csv", index=False)
+    flags = ["--target=units", "--context=region,customer", "--models=concat", "--epochs=5"]
+    assert compare(tmp_path, *flags, "--runs=1") == 0
+    assert "categories, embedded)" in capsys.readouterr().out
+    assert (predict(tmp_path / "out", sales).units - sales.units).abs().median() < 1
+    stranger = predict(tmp_path / "out", sales.assign(customer="new")).units
+    assert abs((stranger - sales.price).mean()) < 5
+
+
 def test_budgets_match():
-    counts = np.array([networks.build(name, (12, 40, 3)).count_params() for name in NETWORKS])
+    counts = np.array(
+        [networks.build(name, networks.Sizes(12, 40, 3)).count_params() for name in NETWORKS]
+    )
     np.testing.assert_allclose(counts, 53 * 64 + 65 * 64 + 65 * 3, rtol=0.04)
 
 
@@ -100,7 +118,13 @@ def test_boosting_uses_a_context_of_many_categories(load):
 
 @pytest.mark.parametrize(
     ("flags", "message"),
-    [("--target unit", "did you mean 'units'?"), ("--split time", "expected random, time:COLUMN")],
+    [
+        ("--target unit", "did you mean 'units'?"),
+        ("--split time", "expected random, time:COLUMN"),
+        ("--date-format dd/mm/yyyy", "expected a format like %d/%m/%Y"),
+        ("--encoding windows", "expected a name like cp1252"),
+        ("--numeric price --categorical price", "in both --categorical and --numeric"),
+    ],
 )
 def test_bad_input_is_one_line_and_writes_nothing(tmp_path, sales, capsys, flags, message):
     sales.to_csv(tmp_path / "sales.csv", index=False)

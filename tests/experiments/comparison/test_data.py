@@ -2,10 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from dynamic_kernels_experiments.comparison import data
-from dynamic_kernels_experiments.comparison.columns import kind_of
 from dynamic_kernels_experiments.comparison.preprocessing import Preprocessing
 from dynamic_kernels_experiments.comparison.settings import Options
 from dynamic_kernels_experiments.errors import InputError
+
+from .conftest import make_sales
 
 
 def columns(features):
@@ -71,15 +72,19 @@ def test_rows_and_columns_left_out_are_reported(load, sales):
     sales = sales.assign(id=range(400), receipt=[f"r{n}" for n in range(400)], shop="ours")
     problem = load(sales)
     assert len(problem.y) == 395
-    assert problem.notes[0] == "Left out 5 row(s) with no value for 'units'."
-    assert [note.split("'")[1] for note in problem.notes[1:]] == ["id", "receipt", "shop"]
+    assert "Left out 5 row(s) with no value for 'units'." in problem.notes
+    assert [note.split("'")[1] for note in problem.notes if "Did not use" in note] == [
+        "id",
+        "receipt",
+        "shop",
+    ]
 
 
 def test_a_context_table_is_joined_and_its_key_is_no_input(load, sales):
     lookup = pd.DataFrame({"Store": [f"{n:03}" for n in range(2, 14)], "area": range(20, 140, 10)})
     lookup.loc[12] = [None, 7]
     problem = load(sales, lookup, context=[])
-    assert problem.notes.pop(0) == "stores.csv: left out 1 row(s) with no key."
+    assert problem.notes.pop(0) == "Left out 1 row(s) of the context table with no key."
     np.testing.assert_array_equal(problem.table.area, (10 * sales.store).where(sales.store > 1))
     assert columns(problem.preprocessing.context) == ["area"]
     assert "store" not in columns(problem.preprocessing.x)
@@ -98,6 +103,40 @@ def test_a_context_table_is_joined_and_its_key_is_no_input(load, sales):
 def test_a_bad_context_table(load, sales, lookup, message):
     with pytest.raises(InputError, match=message):
         load(sales, pd.DataFrame(lookup))
+
+
+def test_a_column_that_both_tables_have_can_be_ignored(load, sales):
+    lookup = pd.DataFrame({"store": range(1, 13), "area": range(12), "manager": "Ada"})
+    problem = load(sales, lookup, context=[], ignore=["manager"])
+    np.testing.assert_array_equal(problem.table.area, sales.store - 1)
+
+
+def test_a_column_may_have_any_name(load, sales):
+    assert "self" in columns(load(sales.rename(columns={"price": "self"})).preprocessing.x)
+
+
+def test_a_context_of_many_ids_is_one_input_and_new_ids_are_counted(load):
+    sales = make_sales(6000).assign(region=[f"c{row // 2}" for row in range(6000)])
+    problem = load(sales)
+    split, context = problem.split, problem.inputs[1]
+    seen = sales.region.isin(sales.region[split.train])
+    assert context.shape == (6000, 1)
+    np.testing.assert_array_equal(context[:, 0] > 0, seen)
+    assert len(np.unique(context[seen])) == sales.region[seen].nunique()
+    count = (~seen).sum()
+    assert f"{count} validation and test row(s) ({count / 2100:.1%}) have" in " ".join(
+        problem.notes
+    )
+
+
+def test_labels_too_rare_for_a_column_are_counted(load, sales):
+    sales["region"] = [f"c{row // 4}" for row in range(400)]
+    problem = load(sales)
+    held_out = [*problem.split.validation, *problem.split.test]
+    notes = [note for note in problem.notes if "have a label" in note]
+    assert "too rare" in notes[-1]
+    unknown = (problem.inputs[1][held_out] == 0).all(axis=1).sum()
+    assert sum(int(note.split()[2]) for note in notes) == unknown
 
 
 def test_numbers_as_categories(load, sales):
@@ -156,19 +195,6 @@ def test_a_stray_word_among_numbers_is_refused_unless_its_column_is_ignored(load
     assert "price" not in columns(load(sales, ignore=["price"]).preprocessing.x)
 
 
-@pytest.mark.parametrize(
-    ("cells", "kind"),
-    [
-        (["1", "2", "3"] * 20 + ["4+"], "category"),
-        ([*map(str, range(30)), *["unknown"] * 20], "number"),
-        ([f"{number:05}" for number in range(30)], "category"),
-        (["2024/1/5", "5 Jan 2024", "2024-01-05T10:00"], "date"),
-    ],
-)
-def test_the_kind_of_a_text_column(cells, kind):
-    assert kind_of(pd.Series(cells)) == kind
-
-
 def test_size_limits(load, sales, monkeypatch):
     with pytest.raises(InputError, match="at least 50"):
         load(sales[:49])
@@ -189,7 +215,7 @@ def test_preprocessing_saved_in_format_1_keeps_its_meaning(tmp_path):
     )
     fitted = Preprocessing.load(tmp_path / "saved.json")
     rows = pd.DataFrame({"price": [7, None], "day": ["1970-01-01", "1970-01-09"]})
-    x, context = fitted.inputs(rows)
+    x, context = fitted.inputs(fitted.read(rows))
     one = 3 * np.log(1 + np.sqrt(2))
     np.testing.assert_allclose(x, [[one, 0, 0], [0, 1, one]], rtol=1e-6)
     np.testing.assert_array_equal(context, np.eye(2))
