@@ -44,7 +44,7 @@ class Preprocessing:
         """That format saved no schema: the rows to predict show their own decimal mark and unit."""
         found = {name: Numbers(cells) for name, cells in table.items()}
         shown = decimal_mark(found.values(), ";")
-        schema = {}
+        schema: dict[str, Column] = {}
         for feature in (feature for feature in (*self.x, *self.context) if feature.column in found):
             numbers = found[feature.column]
             decimal = numbers.mark(shown or decimal_mark([numbers], separator))

@@ -84,7 +84,8 @@ def _read(options: Options) -> Reading:
     roles |= dict.fromkeys(options.categorical, "category")
     roles |= {split_column: "category"} if method == "group" else {}
     roles |= {target: "number"} if options.metric == "mae" else {}
-    schema, values = {}, {}
+    schema: dict[str, Column] = {}
+    values: dict[str, pd.Series] = {}
     paths = (options.table, options.context_table)
     for part, path, separator in zip(parts, paths, separators, strict=False):
         with naming(path):

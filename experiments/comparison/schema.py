@@ -29,6 +29,10 @@ _DATE = re.compile(
     r"|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4}|[A-Za-z]{3,9} \d\d?, \d{4})($|[ T]\d)"
 )
 _CHOICES = re.compile(r"[1-9][0-9]?,[1-9][0-9]?")
+_DAY_NUMBERS = [
+    (20_000, 80_000, "format them as dates in the spreadsheet"),
+    (1900_01_01, 2100_01_01, "use --date-format %Y%m%d"),
+]
 _TOTAL = re.compile(r"(grand |sub-?)?totals?:?|.+ total")
 
 
@@ -79,6 +83,7 @@ def decide(
         schema[name] = column = _number_column(name, numbers, decimal, name in options.numeric)
         values[name] = numbers.values(column.decimal, column.unit)
         notes += [] if options.decimal else _on_decimal_mark(name, numbers, decimal)
+        notes += [] if name in options.numeric else _on_day_numbers(values[name])
     return schema, {name: values[name] for name in table}, notes
 
 
@@ -171,6 +176,15 @@ def _on_decimal_mark(name: str, numbers: Numbers, decimal: str) -> list[str]:
     if not doubtful.any() or (decimal == "." and "," not in cell):
         return []
     return [f"Read {cell!r} in {name!r} as {value[doubtful.argmax()]:g} ({why})."]
+
+
+def _on_day_numbers(values: pd.Series) -> list[str]:
+    """Point out dates that only the column's name tells from numbers."""
+    if re.search(r"date|day(?!s)", str(values.name).lower()):
+        for low, high, advice in _DAY_NUMBERS:
+            if values.count() and values.dropna().between(low, high).all():
+                return [f"Read {values.name!r} as numbers. If they are dates, {advice}."]
+    return []
 
 
 def _on_labels(name: str, numbers: Numbers) -> list[str]:

@@ -144,6 +144,12 @@ def test_a_refusal_names_the_flag_that_helps(load, columns, saving, flags, expec
     assert found.astype(object).equals(pd.Series(list(expected)).astype(object))
 
 
+@pytest.mark.parametrize(("first", "advice"), [(45_292, "spreadsheet"), (20240101, "%Y%m%d")])
+def test_dates_saved_as_numbers_are_pointed_out(load, first, advice):
+    (note,) = load({"order date": [first, first + 5], "pay": [first, first + 9]}).notes
+    assert note.startswith("Read 'order date' as numbers") and advice in note
+
+
 def test_a_named_format_finds_dates_that_look_like_numbers(load):
     problem = load({"v": MONTHS.strftime("%Y%m"), "w": MONTHS}, date_format="%Y%m")
     assert list(problem.table.v) == list(problem.table.w) == list(MONTHS)
