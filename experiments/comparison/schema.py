@@ -79,10 +79,11 @@ def decide(
         notes += [f"Read {name!r} as labels: {reason}."] * bool(reason) + _on_labels(name, numbers)
 
     decimal = options.decimal or _decimal_mark(numeric.values(), separator)
+    usual = separator == "," or any(numbers.marks == ["."] for numbers in numeric.values())
     for name, numbers in numeric.items():
         schema[name] = column = _number_column(name, numbers, decimal, name in options.numeric)
         values[name] = numbers.values(column.decimal, column.unit)
-        notes += [] if options.decimal else _on_decimal_mark(name, numbers, decimal)
+        notes += [] if options.decimal else _on_decimal_mark(name, numbers, decimal, usual)
         notes += [] if name in options.numeric else _on_day_numbers(values[name])
     return schema, {name: values[name] for name in table}, notes
 
@@ -164,18 +165,23 @@ def _decimal_mark(columns: Collection[Numbers], separator: str) -> str:
     return mark if sure else ""
 
 
-def _on_decimal_mark(name: str, numbers: Numbers, decimal: str) -> list[str]:
-    """Point out a reading that other columns decided, or that they do not share."""
+def _on_decimal_mark(
+    name: str, numbers: Numbers, decimal: str, points_are_usual: bool
+) -> list[str]:
+    """Point out a mark that the column does not show, or that other columns do not share."""
     if numbers.marks == [","] and decimal != ",":
-        doubtful, why = np.isinf(numbers.under["."]), "if such cells are lists, use --categorical"
-    elif not numbers.mark(""):
-        doubtful, why = numbers.ambiguous, "other columns show this mark; --decimal changes it"
+        doubtful, advice = (
+            np.isinf(numbers.under["."]),
+            "if such cells are lists, use --categorical",
+        )
     else:
+        doubtful, advice = numbers.ambiguous & (not numbers.mark("")), "--decimal changes this"
+    cell = numbers.distinct[first := doubtful.argmax()]
+    if not doubtful.any() or (points_are_usual and "," not in cell):
         return []
-    cell, value = numbers.distinct[doubtful.argmax()], numbers.under[numbers.mark(decimal or ".")]
-    if not doubtful.any() or (decimal == "." and "," not in cell):
-        return []
-    return [f"Read {cell!r} in {name!r} as {value[doubtful.argmax()]:g} ({why})."]
+    return [
+        f"Read {cell!r} in {name!r} as {numbers.under[numbers.mark(decimal)][first]:g} ({advice})."
+    ]
 
 
 def _on_day_numbers(values: pd.Series) -> list[str]:

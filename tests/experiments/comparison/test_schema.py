@@ -186,6 +186,12 @@ def test_the_schema_is_printed(load, tmp_path):
     assert "Read '1.000 m²' in 'area' as 1000" in lines[4]
 
 
+def test_a_decimal_point_that_no_cell_proves_is_pointed_out(load):
+    problem = load(EUROPEAN, sep="\t", ignore=["rooms"])
+    assert problem.notes == ["Read '1.000 m²' in 'area' as 1 (--decimal changes this)."]
+    assert load({"v": ["1.125", "2.250"]}).notes == []
+
+
 def test_a_row_alone_is_read_as_training_read_it(load, tmp_path):
     problem = load(EUROPEAN, sep="\t")
     row = reread(problem, tmp_path, area=["7.500"], day=["01/02/2024"]).iloc[0]
