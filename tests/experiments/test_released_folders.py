@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from dynamic_kernels_experiments.cli import main
 from dynamic_kernels_experiments.comparison.prediction import predict
+from dynamic_kernels_experiments.comparison.preprocessing import Preprocessing
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "results" / "0.1.0"
 ARTIFICIAL = "artificial --models gate,multiplicative --hidden 1 --alpha 1 --runs 1 --epochs 1"
@@ -37,11 +38,21 @@ def test_a_comparison_predicts_as_it_did():
     assert list(predict("compare", "sales.csv").units) == pytest.approx(list(expected), abs=1e-3)
 
 
+def test_a_comparison_with_a_schema_predicts_as_it_did():
+    folder = RELEASED.with_name("0.2.0")
+    found = predict(folder / "compare", folder / "new.csv").units
+    assert list(found) == pytest.approx(list(pd.read_csv(folder / "predicted.csv").units), abs=1e-3)
+
+
 def test_a_comparison_resumes_and_takes_another_model(capsys):
     before = pd.read_csv("compare/results.csv")
     assert main(f"{COMPARE} --models additive,boosting_x,x".split()) == 0
     assert "Resuming: 2 of 3" in capsys.readouterr().err
     assert list(pd.read_csv("compare/results.csv").mae[:2]) == list(before.mae)
+    assert (
+        Preprocessing.load(Path("compare/preprocessing.json")).schema["day"].date_format
+        == "%d/%m/%Y"
+    )
 
 
 @pytest.mark.parametrize("kept", [0, 3, 200, -10])
