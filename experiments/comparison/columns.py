@@ -40,13 +40,12 @@ class Feature:
         """Return the numbers, or the categories' positions, with NaN for missing and unknown."""
         cells = _part(table[self.column], self.part)
         if not self.categories:
-            return np.minimum(
-                cells.to_numpy(float), np.inf if self.ceiling is None else self.ceiling
-            )
+            ceiling = np.inf if self.ceiling is None else self.ceiling
+            return np.minimum(cells.to_numpy(float), ceiling)
         known: dict[object, int] = {name: place for place, name in enumerate(self.categories)}
         # A data frame may have turned the label 1.50 into the number 1.5, and NA into a gap.
         for place, name in reversed(list(enumerate(self.categories))):
-            if name in MISSING or name == "none":
+            if name in MISSING:
                 known[None] = place
             elif "." in name and name.removeprefix("-").replace(".", "", 1).isdecimal():
                 known[float(name)] = place

@@ -63,6 +63,8 @@ def _values(
 ) -> pd.DataFrame:
     if context_table is None:
         table, separator = _cells(rows, fitted.columns, encoding)
+        # A frame's other columns may hold anything. A file's show format 1 its decimal mark.
+        table = table if separator else table[fitted.columns]
         return fitted.read(blank(table, fitted.missing), separator)
     if not fitted.keys:
         raise InputError("this network was trained without a context table")

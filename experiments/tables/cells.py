@@ -50,7 +50,6 @@ def distinct(cells: pd.Series) -> tuple[np.ndarray, list[Any]]:
 
 
 def _locate(cells: pd.Series, faulty: np.ndarray) -> str:
-    """Describe the first of the `faulty` rows."""
     return f"data row {cells.index[faulty][0] + 1} has {str(cells[faulty].iloc[0])[:60]!r}"
 
 
@@ -105,7 +104,9 @@ def parse_numbers(table: pd.DataFrame) -> pd.DataFrame:
     columns, values = {name: Numbers(cells) for name, cells in table.items()}, {}
     decimal = decimal_mark(columns.values(), table.attrs["separator"])
     for name, numbers in columns.items():
-        values[name] = numbers.values(numbers.mark(decimal), max(numbers.units).rstrip("…"))
+        units = np.array(numbers.units)[~numbers.gaps].tolist() or [""]
+        unit = max(units) if all(units) or CURRENCY.fullmatch(max(units)) else ""
+        values[name] = numbers.values(numbers.mark(decimal), unit.rstrip("…"))
     return pd.DataFrame(values)
 
 

@@ -38,6 +38,11 @@ def test_a_comparison_predicts_as_it_did():
     assert list(predict("compare", "sales.csv").units) == pytest.approx(list(expected), abs=1e-3)
 
 
+def test_a_frames_unused_columns_may_hold_anything():
+    rows = pd.read_csv("sales.csv").assign(tags=lambda rows: [["a"]] * len(rows))
+    assert list(predict("compare", rows).units) == list(predict("compare", "sales.csv").units)
+
+
 def test_a_comparison_with_a_schema_predicts_as_it_did():
     folder = RELEASED.with_name("0.2.0")
     found = predict(folder / "compare", folder / "new.csv").units

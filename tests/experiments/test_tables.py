@@ -223,6 +223,7 @@ def test_size_limits(read, tmp_path):
         ("a;n\nx;1.234\ny;12\n", "'1.234', which could be 1.234 or 1234"),
         ('a,n\nx,"1,234"\ny,12\n', "'1,234', which could be 1234 or 1.234"),
         ("a,n\nx,1\ny,about 2\n", "data row 2 has 'about 2'"),
+        ("a,n\nx,950\ny,1.2k\n", "data row 2 has '1.2k'"),
         ("a,n\nx,1 kg\ny,2 g\n", "numbers in 'kg', but data row 2 has '2 g'"),
         ("a;n\nx;1.5\ny;2,5\n", "the decimal mark '.', but data row 2 has '2,5'"),
         *((f"a,n\nx,{cell}\n", "should hold numbers") for cell in ["4+", "<5", "1/2", "18-24"]),
