@@ -24,15 +24,16 @@ from .public_tables import TEST, TRAIN, VALIDATION, Table
 from .timing import Effort, Row
 
 WIDTH, STEPS, BATCH, SEEDS = 64, 3200, 128, 5
-# How the two hidden layers take the context, and the arguments of a dynamic one.
-NETWORKS: dict[str, tuple[str, str, dict[str, Any]]] = {
-    "concat": ("concat", "x", {}),
-    "x": ("x", "x", {}),
-    "every_layer": ("concat", "concat", {}),
-    "film": ("film", "film", {}),
-    "additive": ("additive", "additive", {}),
-    "multiplicative": ("multiplicative", "multiplicative", {}),
-    "residual": ("residual", "residual", {"dynamic_bias": True}),
+# How the two hidden layers and the output take the context, and the arguments of a dynamic one.
+NETWORKS: dict[str, tuple[list[str], dict[str, bool]]] = {
+    "concat": (["concat", "x", "x"], {}),
+    "x": (["x"] * 3, {}),
+    "every_layer": (["concat"] * 3, {}),
+    "film": (["film", "film", "x"], {}),
+    "additive": (["additive"] * 3, {}),
+    "multiplicative": (["multiplicative"] * 3, {}),
+    "additive_bias": (["additive"] * 3, {"dynamic_bias": True}),
+    "residual": (["residual"] * 3, {"dynamic_bias": True}),
 }
 # The learning rates and penalties that each regime tries: a network's, then boosting's.
 REGIMES = {
@@ -48,17 +49,17 @@ Learner = Callable[[Run], tuple[np.ndarray, dict[str, float]]]
 
 
 def network(name: str, table: Table, width: int) -> keras.Model:
-    """Return two relu layers and an ordinary output, on `[x, ids, numbers]`."""
+    """Return two relu layers and a linear output, on `[x, ids, numbers]`."""
     inputs = [keras.Input(array.shape[1:], dtype=array.dtype.name) for array in table[:3]]
     h, ids, numbers = inputs
     counts = table.ids.max(axis=0) + 1
     context = models.embedded(keras.ops.add(ids, counts.cumsum() - counts), int(counts.sum()))
     if numbers.shape[1]:
         context = layers.Concatenate()([context, numbers])
-    *kinds, dynamic = NETWORKS[name]
-    for kind in kinds:
+    (*hidden, last), dynamic = NETWORKS[name]
+    for kind in hidden:
         h = layers.ReLU()(models.layer(kind, h, context, width, dynamic))
-    return keras.Model(inputs, layers.Dense(1)(h))
+    return keras.Model(inputs, models.layer(last, h, context, 1, dynamic))
 
 
 def _network_learner(name: str, table: Table, steps: int) -> Learner:

@@ -34,7 +34,7 @@ def difference(theirs: Manifest, ours: Manifest, options: Options) -> str | None
     # A flag such as --recipe changes much else, so the first change is the one to name.
     first = changes[0][0]
     if first.endswith(("data", "split", "metric")):
-        flags = _changes(theirs.get("flags", ours["flags"]), ours["flags"])
+        flags = _changes(theirs.get("flags") or ours["flags"], ours["flags"])
         suspects = ", ".join(_flag(name, True) for name in options.data_flags)
         return "; ".join(_as_flags(*change) for change in flags) or (
             f"other data (a file has changed, or one of {suspects})"
