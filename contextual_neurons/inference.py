@@ -45,7 +45,9 @@ def compile_inference(model: keras.Layer) -> Callable[[Any], Any]:
     skipping = {layer: contextual_stage(layer) for layer in built}
 
     if stack := _stack(model):
-        found = [skipping.get(layer) or stock_stage(layer) for layer in stack]
+        # Only Keras can run a subclass's own `call`.
+        plain = {layer: stage for layer, stage in skipping.items() if not _has_own_call(layer)}
+        found = [plain.get(layer) or stock_stage(layer) for layer in stack]
         stages = [stage for stage in found if stage]
         if len(stages) == len(stack):
             return _checked(model, chain(stack, stages))
@@ -60,6 +62,11 @@ def compile_inference(model: keras.Layer) -> Callable[[Any], Any]:
         return keras.tree.map_structure(ops.convert_to_numpy, outputs)
 
     return run_keras
+
+
+def _has_own_call(layer: ContextualLayer) -> bool:
+    kind = type(layer)
+    return kind.call is not ContextualLayer.call or kind.__call__ is not ContextualLayer.__call__
 
 
 def _stack(model: keras.Layer) -> list[keras.Layer] | None:

@@ -1,6 +1,7 @@
 """Layers whose weight matrix is assembled per sample from a context."""
 
 from . import plot
+from .adapter.model import Adapter
 from .convert.contextualize import contextualize
 from .convert.specialize import specialize
 from .layers.attention import DynamicMultiHeadAttention
@@ -14,6 +15,7 @@ from .rank import rank_bound
 
 __all__ = [
     "SVDSGD",
+    "Adapter",
     "Bidirectional",
     "DynamicConv1D",
     "DynamicConv2D",

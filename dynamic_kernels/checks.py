@@ -79,14 +79,23 @@ def known_width(name: str, shape: Shape, expected: int | None = None) -> int:
 
 
 def context_fits(context_shape: Shape, shape: Shape) -> None:
-    """A context's leading axes must broadcast over those of the features that it steers."""
+    """A context's leading axes must broadcast over those of the features that it steers.
+
+    It may have further axes of size 1, as an embedding of ids shaped (B, 1) has.
+    """
     clash = any(
         isinstance(ours, int) and isinstance(theirs, int) and ours not in (1, theirs)
         for ours, theirs in zip(tuple(context_shape)[:-1], tuple(shape)[:-1], strict=False)
     )
-    if clash or len(context_shape) > len(shape):
+    if clash or any(size != 1 for size in tuple(context_shape)[len(shape) - 1 : -1]):
         raise ValueError(
             "The context must have one row per sample, or one per position, of the features "
             f"that it steers, here of shape {tuple(shape)}. "
             f"Received: context of shape {tuple(context_shape)}"
         )
+
+
+def listed(items: Sequence[str], most: int = 12) -> str:
+    """For a message that must stay short however large the model."""
+    more = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + more

@@ -8,7 +8,8 @@ import keras
 from keras import ops
 
 from .gradient import dynamic_singular_values
-from .stiefel import tangent_product, with_tangent_gradient
+from .product import assembled, expanded, times
+from .stiefel import with_tangent_gradient
 from .tensors import Tensor, as_rows, on_rows, read, spread
 
 
@@ -55,20 +56,14 @@ class FactoredKernel:
         value = read(variable)
         return ops.cast(with_tangent_gradient(value) if self.orthogonal else value, dtype)
 
-    def _times(self, x: Tensor, variable: keras.Variable, transpose: bool) -> Tensor:
-        factor = ops.cast(variable, x.dtype)
-        if self.orthogonal:
-            return on_rows(lambda rows: tangent_product(rows, factor, transpose=transpose), x)
-        return on_rows(lambda rows: rows @ (ops.transpose(factor) if transpose else factor), x)
-
     def expand(self, a: Tensor, context: Tensor | None, mask: Tensor | None = None) -> Tensor:
         """(a ⊙ s*)Vᵀ + bias, for a = xU."""
-        s_star = spread(ops.cast(self.singular_values(context, mask), a.dtype), len(a.shape))
-        return self.add_bias(self._times(a * s_star, self.v, transpose=True), context)
+        h = expanded(a, self.singular_values(context, mask), self.v, orthogonal=self.orthogonal)
+        return self.add_bias(h, context)
 
-    def add_residual(self, h: Tensor, times: Callable[[Tensor], Tensor]) -> Tensor:
-        """h + xW, where `times` multiplies x by a kernel."""
-        return h if self.kernel is None else h + times(ops.cast(self.kernel, h.dtype))
+    def add_residual(self, h: Tensor, x_times: Callable[[Tensor], Tensor]) -> Tensor:
+        """h + xW, where `x_times` multiplies x by a kernel."""
+        return h if self.kernel is None else h + x_times(ops.cast(self.kernel, h.dtype))
 
     def add_bias(self, h: Tensor, context: Tensor | None) -> Tensor:
         offset = self.offset(context, h.dtype)
@@ -85,12 +80,10 @@ class FactoredKernel:
 
     def __call__(self, x: Tensor, context: Tensor | None, mask: Tensor | None = None) -> Tensor:
         """xW + ((xU) ⊙ s*)Vᵀ + bias."""
-        h = self.expand(self._times(x, self.u, transpose=False), context, mask)
-        return self.add_residual(h, lambda kernel: ops.matmul(x, kernel))
+        a = times(x, self.u, transpose=False, orthogonal=self.orthogonal)
+        return self.add_residual(self.expand(a, context, mask), lambda w: ops.matmul(x, w))
 
     def assemble(self, context: Tensor | None) -> Tensor:
         """The kernel that each row of the context sees. For inspection only."""
-        s_star = ops.expand_dims(self.singular_values(context), -2)
-        scaled = read(self.u) * s_star
-        dynamic = on_rows(lambda rows: rows @ ops.transpose(self.v), scaled)
+        dynamic = assembled(self.u, self.singular_values(context), self.v)
         return self.add_residual(dynamic, lambda kernel: ops.reshape(kernel, dynamic.shape[-2:]))

@@ -14,6 +14,11 @@ def read(variable: Tensor) -> Tensor:
     return ops.cast(variable, variable.dtype)
 
 
+def to_numpy(value: Tensor) -> Any:
+    """A copy: on JAX, assigning a variable's own buffer would tie two models together."""
+    return ops.convert_to_numpy(value).copy()
+
+
 def as_rows(x: Tensor) -> Tensor:
     """Merge every axis but the last."""
     return x if len(x.shape) == 2 else ops.reshape(x, (-1, x.shape[-1]))

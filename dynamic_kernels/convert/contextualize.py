@@ -1,7 +1,6 @@
 """From a trained model to a context-aware one."""
 
 import math
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,6 +8,7 @@ import keras
 import numpy as np
 
 from .. import checks
+from ..copying import rebuilt
 from ..gradient import UPDATES
 from ..kernel import FactoredKernel
 from ..layers.attention import DynamicMultiHeadAttention
@@ -16,8 +16,10 @@ from ..layers.base import FactoredLayer
 from ..layers.bidirectional import Bidirectional
 from ..modulation import MODES
 from ..rank import derived_rank
+from ..tensors import to_numpy
 from .counterparts import DYNAMIC_FOR, matched, shared_config, stock_weights
-from .graph import Copies, fresh_input, graph_of, replay, required_graph, to_numpy
+from .findings import Findings
+from .graph import Copies, fresh_input, graph_of, replay, required_graph
 from .masks import makes_a_mask, without_mask
 
 
@@ -39,8 +41,9 @@ def contextualize(
 
     Each `Dense`, `Conv1D`, `Conv2D`, `LSTM`, `GRU`, `Bidirectional` and `MultiHeadAttention`
     becomes its dynamic counterpart, with the singular value decomposition of its kernels as the
-    factors. At full rank the copy starts out equal to the original, whatever the context. A
-    warning names the layers with weights that could not be converted.
+    factors. At full rank the copy starts out equal to the original, whatever the context. It warns
+    if a layer with weights could not be converted, if a rank cuts a kernel short, and if a
+    penalty changes its meaning. `Adapter` has none of these limits.
 
     Args:
         model: A functional or built Sequential model. It is not changed.
@@ -83,21 +86,23 @@ def contextualize(
             "The context must come from new inputs with names of their own: pass "
             f"`keras.Input(shape, name=...)` as `context`. Received: inputs named {sorted(taken)}"
         )
+    converted = rebuilt(model, lambda: _converted(graph, context, conversion))
+    conversion.findings.report(model)
+    return converted
+
+
+def _converted(
+    graph: keras.Model, context: keras.KerasTensor, conversion: "_Conversion"
+) -> keras.Model:
     inputs = keras.tree.map_structure(fresh_input, graph.input)
     outputs = conversion.run(graph, inputs, context)
-    left = ", ".join(f"{name} ({why})" for name, why in conversion.left.items())
-    if not conversion.converted:
-        raise ValueError(
-            "The model must have a Dense, Conv1D, Conv2D, LSTM, GRU or MultiHeadAttention layer "
-            f"that can be converted. Received: {left or 'no layers with weights'}"
-        )
-    if left:
-        warnings.warn(f"`contextualize` left these layers as they were: {left}", stacklevel=2)
+    conversion.findings.require_a_conversion()
+    sources = keras.utils.get_source_inputs(context)
     if isinstance(inputs, dict):
         inputs = {**inputs, **{tensor.name: tensor for tensor in sources}}
     else:
         inputs = [*(inputs if isinstance(inputs, list | tuple) else [inputs]), *sources]
-    return keras.Model(inputs, outputs, name=model.name)
+    return keras.Model(inputs, outputs, name=graph.name)
 
 
 def _all_layers(layer: keras.layers.Layer) -> list[keras.layers.Layer]:
@@ -133,7 +138,7 @@ class _Conversion:
         self.chosen, self.freeze, self.options = chosen, freeze, options
         self.rank, self.rank_factor = rank, rank_factor
         self.converted: dict[int, keras.layers.Layer] = {}
-        self.left: dict[str, str] = {}
+        self.findings = Findings()
         self.copies = Copies(trainable=not freeze)
         self.context_dim = 0
         self.masked = False
@@ -160,9 +165,10 @@ class _Conversion:
                     layer = self._counterpart(operation)
                     outputs = _call(layer, context, args, kwargs)
                 except ValueError as refusal:
-                    self.left[operation.name] = str(refusal).split(". ")[0]
+                    self.findings.left[operation] = str(refusal).split(". ")[0]
                 else:
-                    _load(layer, operation)
+                    self._load(layer, operation)
+                    self.findings.converted.append(operation)
                     self.converted[id(operation)] = layer
                     return outputs
             return self.copies.call(operation, *args, **kwargs)
@@ -224,6 +230,16 @@ class _Conversion:
             rank = derived_rank(rows, columns, self.context_dim, mode, self.rank_factor)
         return min(rank, rows, columns)
 
+    def _load(self, dynamic: FactoredLayer | Bidirectional, stock: keras.layers.Layer) -> None:
+        if isinstance(dynamic, Bidirectional):
+            self._load(dynamic.forward_layer, stock.forward_layer)
+            self._load(dynamic.backward_layer, stock.backward_layer)
+            return
+        for factored, kernel, bias, row in matched(dynamic, stock):
+            self.findings.note_kernel(stock.name, factored, _factorize(factored, to_numpy(kernel)))
+            if factored.bias is not None:
+                factored.bias.assign(to_numpy(bias).reshape(-1, factored.v.shape[0])[row])
+
 
 def _matrix_shape(stock: keras.layers.Layer, name: str, shape: tuple[int, ...]) -> tuple[int, int]:
     """Attention keeps its heads as an axis; a convolution, its window."""
@@ -252,25 +268,15 @@ def _call(
     return layer([x, context], *args[1:], **kwargs)
 
 
-def _load(dynamic: FactoredLayer | Bidirectional, stock: keras.layers.Layer) -> None:
-    if isinstance(dynamic, Bidirectional):
-        _load(dynamic.forward_layer, stock.forward_layer)
-        _load(dynamic.backward_layer, stock.backward_layer)
-        return
-    for factored, kernel, bias, row in matched(dynamic, stock):
-        _factorize(factored, to_numpy(kernel))
-        if factored.bias is not None:
-            factored.bias.assign(to_numpy(bias).reshape(-1, factored.v.shape[0])[row])
-
-
-def _factorize(factored: FactoredKernel, kernel: np.ndarray) -> None:
+def _factorize(factored: FactoredKernel, kernel: np.ndarray) -> np.ndarray:
+    """Load the factors, and return all the kernel's singular values."""
     rows, rank = factored.u.shape
     u, s, vt = np.linalg.svd(kernel.reshape(rows, -1).astype("float64"), full_matrices=False)
     # A gate starts half open.
-    s = s if factored.gate_bias is None else 2 * s
+    scale = 1 if factored.gate_bias is None else 2
     for variable, value in (
         (factored.u, u[:, :rank]),
-        (factored.s, s[:rank]),
+        (factored.s, scale * s[:rank]),
         (factored.v, vt[:rank].T),
         (factored.context_kernel, np.zeros(factored.context_kernel.shape)),
     ):
@@ -279,3 +285,4 @@ def _factorize(factored: FactoredKernel, kernel: np.ndarray) -> None:
         factored.bias_kernel.assign(
             np.zeros(factored.bias_kernel.shape, factored.bias_kernel.dtype)
         )
+    return s

@@ -8,11 +8,12 @@ import keras
 import numpy as np
 from keras import ops
 
+from ..adapter.model import Adapter
 from ..layers.attention import DynamicMultiHeadAttention
 from ..layers.base import DynamicLayer
 from ..layers.bidirectional import Bidirectional
-from ..tensors import Tensor
-from .graph import fresh_input, graph_of, replay, to_numpy
+from ..tensors import Tensor, to_numpy
+from .graph import fresh_input, graph_of, replay
 
 
 @dataclass(eq=False)
@@ -80,7 +81,7 @@ def without_context(
     if isinstance(layer, DynamicMultiHeadAttention):
         return kwargs.pop("context"), args, kwargs
     x = args[0] if args else kwargs.pop("inputs")
-    if isinstance(layer, DynamicLayer | Bidirectional):
+    if isinstance(layer, DynamicLayer | Bidirectional | Adapter):
         x, context = x
     return context, (x, *args[1:]), kwargs
 

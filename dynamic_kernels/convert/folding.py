@@ -8,8 +8,8 @@ import numpy as np
 from ..kernel import FactoredKernel
 from ..layers.base import FactoredLayer, mask_of_x
 from ..layers.bidirectional import Bidirectional
+from ..tensors import to_numpy
 from .counterparts import DYNAMIC_FOR, matched, shared_config
-from .graph import to_numpy
 from .masks import mask_of, with_mask
 
 # These were meant for a part of the kernel, and would mean something else here.

@@ -4,9 +4,8 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import keras
-from keras import ops
 
-from ..tensors import Tensor
+from ..copying import copy_state
 
 # Given an operation and its arguments in the new graph, returns its outputs there.
 Visit: TypeAlias = Callable[[keras.Operation, tuple[Any, ...], dict[str, Any]], Any]
@@ -32,7 +31,7 @@ def required_graph(model: keras.Model, action: str) -> keras.Model:
         raise ValueError(
             f"`{action}` needs a functional model, or a Sequential one that is built. For a "
             "subclassed model, call its layers on `keras.Input` tensors and wrap the result in "
-            f"`keras.Model(inputs, outputs)`. Received: {model!r}"
+            f"`keras.Model(inputs, outputs)`, or use `dk.Adapter`. Received: {model!r}"
         )
     return graph
 
@@ -79,7 +78,7 @@ class Copies:
         if operation.weights and not self._trainable:
             copy.trainable = False
         outputs = copy(*args, **kwargs)
-        _copy_state(operation, copy)
+        copy_state(operation, copy)
         return outputs
 
     @staticmethod
@@ -88,21 +87,3 @@ class Copies:
             # It has no weights to keep apart, and its config is marshalled code.
             return layer
         return type(layer).from_config(layer.get_config())
-
-
-def _copy_state(original: keras.layers.Layer, copy: keras.layers.Layer) -> None:
-    """Weights, and what preprocessing layers derive from them or keep beside them."""
-    if isinstance(original, keras.Model):
-        for old, new in zip(original.layers, copy.layers, strict=True):
-            _copy_state(old, new)
-    for old, new in zip(original.weights, copy.weights, strict=True):
-        new.assign(to_numpy(old))
-    if hasattr(original, "get_vocabulary") and original.get_config().get("vocabulary") is None:
-        copy.set_vocabulary(original.get_vocabulary())
-    elif isinstance(copy, keras.layers.Normalization):
-        copy.finalize_state()
-
-
-def to_numpy(value: Tensor) -> Any:
-    """A copy: on JAX, assigning a variable's own buffer would tie two models together."""
-    return ops.convert_to_numpy(value).copy()

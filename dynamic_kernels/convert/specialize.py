@@ -1,16 +1,21 @@
 """From a context-aware model to a plain one for a single context."""
 
+import warnings
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
+from ..adapter.model import Adapter, base_arguments
+from ..copying import rebuilt
 from ..layers.base import FactoredLayer
 from ..layers.bidirectional import Bidirectional
+from ..nesting import all_layers
+from ..tensors import to_numpy
 from .fixing import Fixed, evaluated, fixed_context, with_fixed_inputs, without_context
 from .folding import Folded
-from .graph import Copies, fresh_input, graph_of, replay, required_graph, to_numpy
+from .graph import Copies, fresh_input, graph_of, replay, required_graph
 from .masks import makes_a_mask
 
 
@@ -19,25 +24,40 @@ def specialize(model: keras.Model, context: Any) -> keras.Model:
 
     Whatever depends on the context alone, such as an embedding or a normalization, is computed
     once. A dense or convolutional kernel stays two thin layers where that has fewer weights.
-    The result loads without this package, unless the model has other custom layers.
+    An `Adapter` becomes its merged base. The result loads without this package, unless the model
+    has other custom layers. A subclass of ours with a `call` of its own is such a layer: it stays,
+    with a constant context, and a warning names it.
 
     Args:
-        model: A functional model. It is not changed.
+        model: A functional model, or an `Adapter`. It is not changed.
         context: One value for the model's last input, or a dict of values by input name. A
             leading batch axis of size 1 is optional.
 
     Returns:
         A new model, not compiled, without the fixed inputs.
     """
-    graph = required_graph(model, "specialize")
+    if isinstance(model, Adapter) and not _has_own_call(model):
+        return model.merged(context)
+    graph, walk = required_graph(model, "specialize"), _Specialization()
+    plain = rebuilt(model, lambda: _specialized(graph, context, walk))
+    if walk.kept:
+        warnings.warn(
+            "`specialize` kept these layers, since no stock layer does what their own `call` "
+            f"does. The result needs their classes to load: {', '.join(walk.kept)}",
+            stacklevel=2,
+        )
+    return plain
+
+
+def _specialized(graph: keras.Model, context: Any, walk: "_Specialization") -> keras.Model:
     inputs = with_fixed_inputs(graph, context, single=True)
     flat = keras.tree.flatten(inputs)
     free = [tensor for tensor in flat if not isinstance(tensor, Fixed)]
-    outputs = _as_batches(_Specialization().run(graph, flat), free[0])
+    outputs = _as_batches(walk.run(graph, flat), free[0])
     if isinstance(inputs, dict):
         kept = {key: x for key, x in inputs.items() if not isinstance(x, Fixed)}
-        return keras.Model(kept, outputs, name=model.name)
-    return keras.Model(free[0] if len(free) == 1 else free, outputs, name=model.name)
+        return keras.Model(kept, outputs, name=graph.name)
+    return keras.Model(free[0] if len(free) == 1 else free, outputs, name=graph.name)
 
 
 def _as_batches(structure: Any, batch: keras.KerasTensor) -> Any:
@@ -60,6 +80,8 @@ class _Specialization:
         self.copies = Copies()
         self.folded: dict[int, dict[bytes, Folded]] = {}
         self.nested: dict[int, int] = {}
+        self.merged: dict[int, dict[bytes, keras.Layer]] = {}
+        self.kept: dict[str, None] = {}
         self.masked = False
 
     def run(self, graph: keras.Model, inputs: list[Any]) -> Any:
@@ -71,8 +93,13 @@ class _Specialization:
         free = [leaf for leaf in leaves if isinstance(leaf, keras.KerasTensor)]
         if not free:
             return evaluated(operation, args, kwargs)
-        if isinstance(operation, FactoredLayer | Bidirectional):
-            return self._fold(operation, args, kwargs, free[0])
+        if isinstance(operation, FactoredLayer | Bidirectional | Adapter):
+            if not _has_own_call(operation):
+                fold = self._merge if isinstance(operation, Adapter) else self._fold
+                return fold(operation, args, kwargs, free[0])
+            self.kept[operation.name] = None
+            args, kwargs = _as_batches((args, kwargs), free[0])
+            return self.copies.call(operation, *args, **kwargs)
         inner = graph_of(operation) if isinstance(operation, keras.Model) else None
         if inner is not None:
             return self._nested(operation, inner, args, kwargs)
@@ -116,6 +143,29 @@ class _Specialization:
         args, kwargs = _as_batches((args, kwargs), batch)
         return versions[key].call(args, kwargs, self.masked)
 
+    def _merge(
+        self,
+        adapter: Adapter,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        batch: keras.KerasTensor,
+    ) -> Any:
+        context, (x, *_), kwargs = without_context(adapter, args, kwargs)
+        row = to_numpy(fixed_context(adapter.name, context))
+        versions = self.merged.setdefault(id(adapter), {})
+        if row.tobytes() not in versions:
+            merged = adapter.merged(row)
+            # Several adapters may share a base, and its name.
+            merged.name = adapter.name + (f"_context_{len(versions) + 1}" if versions else "")
+            versions[row.tobytes()] = merged
+        merged = versions[row.tobytes()]
+        self.masked = self.masked or any(map(makes_a_mask, all_layers(merged)))
+        kwargs = base_arguments(adapter.base, kwargs)
+        if _holds_factors(merged):
+            return self._visit(merged, (x,), kwargs)
+        x, kwargs = _as_batches((x, kwargs), batch)
+        return merged(x, **kwargs)
+
 
 def _one_row(name: str, context: Any) -> np.ndarray:
     rows = to_numpy(fixed_context(name, context))
@@ -129,7 +179,18 @@ def _one_row(name: str, context: Any) -> np.ndarray:
 
 
 def _holds_factors(operation: keras.Operation) -> bool:
-    # Keras has no public list of a plain layer's sublayers.
     return isinstance(operation, keras.layers.Layer) and any(
-        isinstance(layer, FactoredLayer) for layer in operation._flatten_layers()
+        isinstance(layer, FactoredLayer | Adapter) for layer in all_layers(operation)
+    )
+
+
+def _has_own_call(layer: keras.Layer) -> bool:
+    """Whether a user's subclass has changed what one of our layers computes."""
+    parts = [layer]
+    if isinstance(layer, Bidirectional):
+        parts += [layer.forward_layer, layer.backward_layer]
+    return any(
+        type(part).__call__ is not keras.Layer.__call__
+        or not type(part).call.__module__.startswith("dynamic_kernels.")
+        for part in parts
     )

@@ -170,7 +170,7 @@ class FactoredLayer(keras.layers.Layer):
                 weight = self.add_weight(
                     name=prefix + part,
                     shape=values[part].shape,
-                    initializer=_starting_at(values[part]),
+                    initializer=starting_at(values[part]),
                     regularizer=regularizers.get(part),
                     constraint=Orthonormal() if self.orthogonal and part in ("u", "v") else None,
                     autocast=False,
@@ -268,6 +268,8 @@ class DynamicLayer(FactoredLayer):
         """x and the context, checked and in the layer's precision."""
         x, context = self.split(inputs)
         self.compute_output_shape([tuple(x.shape), tuple(context.shape)])
+        while len(context.shape) > len(x.shape):
+            context = ops.squeeze(context, -2)
         return ops.cast(x, self.compute_dtype), ops.cast(context, self.compute_dtype)
 
     def check_context(self, context_shape: Shape, steered_shape: Shape) -> None:
@@ -311,5 +313,5 @@ def mask_of_x(*masks: Any) -> Tensor | None:
     return next((mask for mask in of_x if mask is not None), None)
 
 
-def _starting_at(value: np.ndarray) -> Callable[..., Tensor]:
+def starting_at(value: np.ndarray) -> Callable[..., Tensor]:
     return lambda shape, dtype: ops.convert_to_tensor(value.astype(dtype), dtype)

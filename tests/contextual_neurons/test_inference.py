@@ -233,3 +233,16 @@ def test_a_missing_extra_is_named(monkeypatch):
 def test_the_package_imports_without_its_extras():
     code = "import sys; sys.modules.update(numba=None, matplotlib=None); import contextual_neurons"
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+
+
+class Doubled(cn.ContextualDense):
+    def call(self, inputs):
+        return 2 * super().call(inputs)
+
+
+def test_a_subclass_keeps_its_own_call():
+    layer = Doubled(4, num_groups=3)
+    model = keras.Sequential([keras.Input((6,)), layer])
+    layer.regroup()
+    for each in (model, layer):
+        assert_matches_keras(each, normal(5, 6).astype("float32"))

@@ -20,6 +20,15 @@ class Case(NamedTuple):
     layer: Callable
     takes_context: bool = True
     shape: tuple = (5, 6)
+    takes_ids: bool = False
+
+
+def adapter(**options):
+    x = keras.Input((None, 6))
+    h = keras.layers.Conv1D(4, 2, padding="causal", activation="tanh")(x)
+    h = keras.layers.EinsumDense("abc,dc->abd", (None, 4), bias_axes="d")(h)
+    h = keras.layers.Dense(4)(keras.layers.BatchNormalization()(h))
+    return dk.Adapter(keras.Model(x, h), rank=3, **options)
 
 
 CASES = {
@@ -41,6 +50,8 @@ CASES = {
     ),
     "ContextualConv1D": Case(lambda: cn.ContextualConv1D(4, 2, attention="cfa", **STOPPING), False),
     "ContextualConv2D": Case(lambda: cn.ContextualConv2D(4, 2, **STOPPING), False, (5, 3, 2)),
+    "Adapter": Case(adapter),
+    "Adapter-ids": Case(lambda: adapter(num_contexts=2, dynamic_bias=True), takes_ids=True),
 }
 every_layer = pytest.mark.parametrize("name", CASES)
 
@@ -54,7 +65,7 @@ def call(layer, x, c=None):
 def build(name, *, any_length=False):
     case = CASES[name]
     shape = (None, *case.shape[1:]) if any_length and len(case.shape) > 1 else case.shape
-    shapes = [shape, (3,)][: 1 + case.takes_context]
+    shapes = [shape, (1,) if case.takes_ids else (3,)][: 1 + case.takes_context]
     inputs = [keras.Input(shape) for shape in shapes]
     return keras.Model(inputs, call(case.layer(), *inputs))
 
@@ -62,7 +73,9 @@ def build(name, *, any_length=False):
 def inputs_for(name, samples=8, length=None):
     case = CASES[name]
     shape = (length, *case.shape[1:]) if length and len(case.shape) > 1 else case.shape
-    return [normal(samples, *shape), normal(samples, 3)][: 1 + case.takes_context]
+    ids = np.arange(samples, dtype="float32")[:, None] % 3
+    context = ids if case.takes_ids else normal(samples, 3)
+    return [normal(samples, *shape), context][: 1 + case.takes_context]
 
 
 def data_for(name, model, samples=8):

@@ -1,7 +1,7 @@
+import functools
 import json
 import subprocess
 import sys
-import warnings
 import zipfile
 
 import keras
@@ -90,18 +90,97 @@ def test_shared_layers_stay_shared():
     assert isinstance(dynamic.get_layer("tower"), keras.Model)
 
 
-def test_a_warning_names_what_was_left():
-    with pytest.warns(UserWarning, match=r"norm \(BatchNormalization.*grouped \(.*`groups`"):
+def test_a_warning_gives_the_converted_share_and_names_the_largest_layers_left():
+    # 76 and 192 of the 360 weights.
+    with pytest.warns(UserWarning, match=r"74.4% .* grouped \(.*`groups`.* norm \(Batch[^`]*$"):
         dk.contextualize(images()[0], 3)
+    norms = [layers.LayerNormalization() for _ in range(40)]
+    with pytest.warns(UserWarning, match=r"3.6% .* and 37 more. `dk.Adapter`") as caught:
+        dk.contextualize(keras.Sequential([keras.Input((2,)), *norms, layers.Dense(2)]), 3)
+    assert len(str(caught[0].message)) < 500
+
+
+@pytest.mark.parametrize(
+    "penalty, options, warns",
+    [
+        ("l1", {}, True),
+        ("l2", {"mode": "multiplicative"}, True),
+        ("l2", {}, False),
+        ("l1", {"freeze": True}, False),
+    ],
+)
+def test_a_warning_says_when_a_penalty_changes(penalty, options, warns, recwarn):
+    model = keras.Sequential([keras.Input((5,)), layers.Dense(4, kernel_regularizer=penalty)])
+    dynamic = dk.contextualize(model, 3, **options)
+    assert (
+        any("penalties" in str(w.message) and "Adapter" in str(w.message) for w in recwarn) == warns
+    )
+    model.trainable = not options.get("freeze")
+    assert np.isclose(sum(dynamic.losses), sum(model.losses)) != warns
+
+
+@pytest.mark.parametrize("make", [images, text, branches])
+def test_the_context_may_be_an_embedding_of_ids_with_an_axis_of_one(make):
+    model, x = make()
+    embedding, ids = layers.Embedding(5, 3), np.array([[1], [1], [1], [1]])
+    dynamic = dk.contextualize(model, embedding(keras.Input((1,), name="context")))
+    flat = dk.contextualize(model, 3)
+    assert [w.name for w in dynamic.weights].count("u") == [w.name for w in flat.weights].count("u")
+    assert_close(dynamic(with_context(x, ids)), model(x), 1e-4)
+    assert_close(dk.specialize(stirred(dynamic), 1)(x), dynamic(with_context(x, ids)), 1e-4)
+
+
+def scaled_sine(scale):
+    def activation(x):
+        return scale * keras.ops.sin(x)
+
+    return activation
+
+
+def test_plain_functions_serve_as_activations():
+    first, second = scaled_sine(1.0), scaled_sine(2.0)
+    stack = [
+        keras.Input((4, 5)),
+        layers.Conv1D(3, 2, activation=first),
+        layers.GRU(3, activation=second, recurrent_activation=functools.partial(first)),
+        keras.Sequential([keras.Input((3,)), layers.Activation(lambda h: h * h)]),
+        layers.Dense(2, second),
+    ]
+    model, x = keras.Sequential(stack), normal(4, 4, 5)
+    dynamic = dk.contextualize(model, 3)
+    assert_close(dynamic([x, C]), model(x), 1e-4)
+    plain = dk.specialize(dynamic, C[0])
+    assert_close(plain(x), model(x), 1e-4)
+    assert all(each.layers[-1].activation is second for each in (model, dynamic, plain))
+
+
+class Doubled(dk.DynamicDense):
+    def call(self, inputs, mask=None):
+        return 2 * super().call(inputs, mask)
+
+
+class Renamed(dk.DynamicDense):
+    pass
+
+
+def test_specialize_keeps_a_subclass_that_has_its_own_call():
+    x, c = keras.Input((5,)), keras.Input((3,))
+    model = stirred(keras.Model([x, c], Renamed(2)([Doubled(4, name="doubled")([x, c]), c])))
+    with pytest.warns(UserWarning, match="own `call`.*: doubled$"):
+        plain = dk.specialize(model, C[0])
+    assert_close(plain(normal(4, 5)), model([normal(4, 5), np.tile(C[0], (4, 1))]))
+    assert type(plain.layers[-1]) is layers.Dense
 
 
 def test_only_the_chosen_layers_change_and_a_low_rank_is_the_best_one():
     model = images()[0]
-    with warnings.catch_warnings(action="error", category=UserWarning):
+    with pytest.warns(UserWarning) as caught:
         dynamic = dk.contextualize(model, 3, layers=["head"], rank=2)
     assert [layer.name for layer in dynamic.layers if hasattr(layer, "u")] == ["head"]
     u, s, vt = np.linalg.svd(model.get_layer("head").kernel.numpy(), full_matrices=False)
     assert_close(dynamic.get_layer("head").kernel_for(C)[0], u[:, :2] * s[:2] @ vt[:2])
+    (warning,) = (str(w.message) for w in caught if w.category is UserWarning)
+    assert f"'head' keeps {sum(s[:2] ** 2) / sum(s**2):.0%}" in warning and "Adapter" in warning
 
 
 def test_freeze_trains_the_context_weights_alone_even_after_a_reload(tmp_path):

@@ -39,6 +39,7 @@ def test_a_context_can_have_a_step_axis(options):
     expected = oracle.forward(w, x.reshape(8, 5), c.reshape(8, 3)).reshape(2, 4, 6)
     assert_close(layer([x, c]), expected)
     assert_close(layer([x, c[:, :1]]), oracle.forward(w, x, c[:, 0]))
+    assert_close(layer([x[:, 0], c[:, :1]]), oracle.forward(w, x[:, 0], c[:, 0]))
 
 
 def test_svd_dense_is_the_product_of_its_factors():

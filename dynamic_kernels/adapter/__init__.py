@@ -1,0 +1,1 @@
+"""A context for any model: its kernels are steered from outside."""

@@ -1,0 +1,68 @@
+"""Tiny KerasHub models with random weights, so that nothing is downloaded."""
+
+import keras
+import numpy as np
+import pytest
+
+import dynamic_kernels as dk
+
+from ..dynamic_kernels.helpers import assert_close, stirred
+from .helpers import IDS, assert_merges, steered
+
+keras_hub = pytest.importorskip("keras_hub")
+models = keras_hub.models
+
+SIZE = {"vocabulary_size": 12, "num_layers": 1, "hidden_dim": 8, "intermediate_dim": 16}
+TOKENS = np.array([[1, 2, 3, 4, 5], [5, 6, 7, 0, 0], [7, 3, 0, 0, 0], [8, 1, 2, 9, 0]], "int32")
+X = {"token_ids": TOKENS, "padding_mask": (TOKENS > 0).astype("int32")}
+BACKBONES = {
+    "DistilBERT": lambda: models.DistilBertBackbone(num_heads=2, **SIZE),
+    "Gemma": lambda: models.GemmaBackbone(
+        num_query_heads=2, num_key_value_heads=1, head_dim=4, **SIZE
+    ),
+}
+
+
+@pytest.mark.parametrize("name", BACKBONES)
+def test_a_backbone_trains_saves_and_merges(name, tmp_path):
+    base = stirred(BACKBONES[name]())
+    adapter = dk.Adapter(base, rank=4, num_contexts=3, dynamic_bias=True)
+    assert_close(adapter([X, IDS]), base(X), 0)
+    inputs = [base.input, keras.Input((), dtype="int32", name="customer")]
+    model = keras.Model(inputs, keras.layers.Dense(1)(adapter(inputs)[:, 0]))
+    model.compile(keras.optimizers.Adam(0.03), "mse")
+    losses = model.fit([X, IDS], np.arange(4.0), epochs=5, verbose=0).history["loss"]
+    assert losses[-1] < losses[0]
+    assert_merges(adapter, X)
+
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert len(loaded.trainable_weights) == 3
+    assert_close(loaded([X, IDS]), model([X, IDS]))
+    assert_close(dk.specialize(loaded, 2)(X), model([X, np.full(4, 2)]), 1e-4)
+
+
+def test_a_backbone_with_its_own_lora_merges():
+    base = BACKBONES["DistilBERT"]()
+    base.enable_lora(2)
+    assert_merges(steered(dk.Adapter(stirred(base), num_contexts=3), 5), X)
+
+
+def test_merged_gpt2_generates_what_the_adapter_predicts():
+    words = ["!", "<|endoftext|>", *"abcdefghi", "ab"]
+    tokenizer = models.GPT2Tokenizer({word: i for i, word in enumerate(words)}, ["a b"])
+    preprocessor = models.GPT2CausalLMPreprocessor(tokenizer, sequence_length=6)
+    base = models.GPT2CausalLM(stirred(models.GPT2Backbone(num_heads=2, **SIZE)), preprocessor)
+    base.compile(sampler="greedy")
+    adapter = steered(dk.Adapter(base, num_contexts=3), 2)
+
+    def continued(context):
+        tokens = [1, 4]
+        while len(tokens) < 6:
+            x = {"token_ids": np.array([tokens]), "padding_mask": np.ones((1, len(tokens)))}
+            tokens.append(int(np.argmax(adapter([x, np.array([context])])[0, -1])))
+        return "".join(words[token] for token in tokens if token > 1)
+
+    merged = adapter.merged(1)
+    assert type(merged) is models.GPT2CausalLM
+    assert merged.generate("c", stop_token_ids=None) == continued(1) != continued(-1)
