@@ -30,7 +30,7 @@ def run(options: Options) -> None:
                 continue
             print(f"{suite}: measuring", file=sys.stderr)
             keras.utils.set_random_seed(0)
-            module, function = SUITES[suite].split(".")
+            module, function = SUITES[suite].rsplit(".", 1)
             measure = getattr(importlib.import_module(f".{module}", __package__), function)
             device = distribute.describe_device(options)
             # A suite is kept whole or not at all, since its times belong together.

@@ -20,9 +20,11 @@ SUITES = {
     "defaults": "learning.defaults",
     "updates": "learning.updates",
     "tables": "tables.suite",
+    "adapters": "adapters.accuracy.suite",
+    "adapter-speed": "adapters.speed.suite",
 }
 # These download their data and train for a long time, so they run only when named.
-ON_REQUEST = ("tables",)
+ON_REQUEST = ("tables", "adapters")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,1 @@
+"""`dk.Adapter` against LoRA, on a pretrained sentence encoder."""

@@ -1,0 +1,73 @@
+import json
+
+import keras
+import numpy as np
+import pytest
+from dynamic_kernels_experiments.bench.adapters import accuracy, data
+from dynamic_kernels_experiments.bench.adapters.encoder import (
+    TINY,
+    LowRank,
+    checkpoint_of,
+    encoder,
+    loaded,
+)
+from safetensors.numpy import save_file
+
+from ..dynamic_kernels.helpers import assert_close, normal, stirred
+
+
+def test_the_encoder_reads_a_checkpoint_as_keras_hub_does(tmp_path):
+    keras_hub = pytest.importorskip("keras_hub")
+    shapes = {name: value.shape for name, value in checkpoint_of(encoder(TINY, 5)).items()}
+    shapes |= {"pooler.dense.weight": (16, 16), "pooler.dense.bias": (16,)}
+    checkpoint = {name: 0.3 * normal(*shapes[name], seed=i) for i, name in enumerate(shapes)}
+    old_names = {
+        "bert." + name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): value
+        for name, value in checkpoint.items()
+    }
+    save_file(old_names, tmp_path / "model.safetensors")
+    config = {"model_type": "bert", "vocab_size": 50, "hidden_size": 16, "intermediate_size": 64}
+    config |= {"num_hidden_layers": 1, "num_attention_heads": 2}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    reference = keras_hub.models.Backbone.from_preset(str(tmp_path), max_sequence_length=32)
+
+    tokens = np.array([[4, 9, 31, 0, 0]])
+    x = {"token_ids": tokens, "segment_ids": 0 * tokens, "padding_mask": tokens > 0}
+    expected = np.mean(reference(x)["sequence_output"][:, :3], axis=1)
+    # KerasHub approximates the GELU.
+    assert_close(loaded(encoder(TINY, 5), checkpoint)(tokens), expected, 1e-3)
+
+
+def test_each_row_gets_its_own_lora():
+    layer, x, ids = LowRank(3, "lora"), normal(2, 4, 6), np.array([2, 0])
+    layer(x, ids)
+    a, b = stirred(layer).get_weights()
+    assert_close(layer(x, ids), np.array([x[0] @ a[2] @ b[2], x[1] @ a[0] @ b[0]]))
+
+
+def test_the_published_files_give_each_sentence_once(shared_data):
+    files = [shared_data / "sentences" / name for name, _ in data.TASKS.values()]
+    found = [data.labelled(path) for path in files]
+    assert [len(sentences) for sentences in found] == [5381, 10_000, 3765, 6911]
+    assert [len(set(sentences.values())) for sentences in found] == [6, 2, 2, 2]
+
+
+def test_no_seed_trains_or_validates_on_a_test_sentence():
+    rows = data.Sentences(np.arange(80), np.arange(80) % 4, np.zeros(80))
+    first, second = (data.split(rows, (6, 3, 5), seed) for seed in (0, 1))
+    assert first[2].x.tolist() == second[2].x.tolist()
+    assert first[0].x.tolist() != second[0].x.tolist()
+    for parts in (first, second):
+        assert len({row for part in parts for row in part.x}) == 4 * 14
+        assert [np.bincount(part.tasks).tolist() for part in parts] == [[6] * 4, [3] * 4, [5] * 4]
+
+
+def test_a_learner_starts_afresh_and_its_heads_keep_their_own_rate():
+    x, tasks = normal(128, 4), np.arange(128) % 4
+    rows = data.Sentences(x, tasks, (x[np.arange(128), tasks] > 0).astype(int))
+    learner, logits = accuracy.Learner(lambda pair: pair[0], keras.Input((4,))), []
+    for rate in (0.1, 0.01):
+        learner.train(rows, rate, head_rate=0.1, epochs=5, seed=0)
+        logits.append(learner.gain * learner.model.get_weights()[0])
+        assert learner.accuracies(rows).min() > 80
+    assert_close(*logits, 1e-2)
