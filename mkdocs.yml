@@ -36,7 +36,8 @@ nav:
       - Try it on your table: compare.md
       - A forecaster with a static context: guides/forecasting.md
       - A categorical context: guides/categories.md
-      - Adapting a trained model: guides/adapting.md
+      - Many customers on one frozen model: guides/adapters.md
+      - Converting a trained model: guides/adapting.md
   - Methods:
       - Dynamic kernels: dynamic-kernels.md
       - Contextual neurons: contextual-neurons.md
