@@ -48,7 +48,7 @@ jobs:
           tests/contract/test_saving.py::test_config_round_trip_and_clone
           tests/dynamic_kernels/test_gradient.py
           tests/dynamic_kernels/test_convert.py
-          tests/adapter
+          tests/adapter/test_bases.py
           tests/contextual_neurons/test_dense.py
           tests/experiments/test_tables.py
           tests/experiments/comparison

@@ -11,6 +11,7 @@ from dynamic_kernels_experiments.bench.adapters.encoder import (
     encoder,
     loaded,
 )
+from dynamic_kernels_experiments.bench.timing import Effort
 from safetensors.numpy import save_file
 
 from ..dynamic_kernels.helpers import assert_close, normal, stirred
@@ -71,3 +72,16 @@ def test_a_learner_starts_afresh_and_its_heads_keep_their_own_rate():
         logits.append(learner.gain * learner.model.get_weights()[0])
         assert learner.accuracies(rows).min() > 80
     assert_close(*logits, 1e-2)
+
+
+def test_the_suite_counts_the_numbers_that_each_method_trains():
+    rows = {row.contender: row for row in accuracy.suite(Effort(quick=True))}
+    # One block of width 16: LoRA has two pairs of rank 8, and the adapter six kernels of rank 16.
+    assert {name: row.weights for name, row in rows.items()} == {
+        "a LoRA per task": 4 * 512,
+        "Adapter": 4 * 96,
+        "one LoRA for all": 512,
+        "heads alone": 0,
+    }
+    ours, theirs = (rows[name].extras for name in ("Adapter", "a LoRA per task"))
+    assert ours["gap"] == pytest.approx(ours["accuracy"] - theirs["accuracy"])
