@@ -37,8 +37,8 @@ class DynamicDense(DynamicLayer):
         rank_factor: The rank as a multiple of `rank_bound`, but at least 8.
         mode: `"additive"` or `"multiplicative"`.
         residual: Whether to add `x @ kernel`, an ordinary kernel that every context shares.
-            Together with `dynamic_bias`, this is the form to try first.
-        dynamic_bias: Whether to add `c @ bias_kernel`, an offset per context.
+        dynamic_bias: Whether to add `c @ bias_kernel`, an offset per context. Turn it on
+            first: without it the layer lacks what the concatenation gets for free.
         orthogonal: Whether to keep U and V orthonormal along their shorter side.
         update: The rule for the gradient of `s`: `"weighted"`, `"paper"` or `"chain"`.
         context_regularizer: A regularizer for Λ and `bias_kernel`.
@@ -50,7 +50,7 @@ class DynamicDense(DynamicLayer):
     Examples:
         >>> import keras, dynamic_kernels as dk
         >>> x, c = keras.Input((14,)), keras.Input((8,))
-        >>> dk.DynamicDense(64, "relu", residual=True, dynamic_bias=True)([x, c]).shape
+        >>> dk.DynamicDense(64, "relu", dynamic_bias=True)([x, c]).shape
         (None, 64)
     """
 

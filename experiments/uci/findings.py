@@ -19,7 +19,9 @@ Verdict = tuple[bool, str]
 
 def variant(rows: pd.DataFrame) -> pd.Series:
     """Name each row by its model and, where it has one, its stop rule."""
-    return rows.model + rows.stop.map(lambda stop: f", {stop}" if stop in STOPS else "")
+    pairs = zip(rows.model, rows.stop, strict=True)
+    names = [f"{model}, {stop}" if stop in STOPS else model for model, stop in pairs]
+    return pd.Series(names, rows.index, object)
 
 
 def pick_on_validation(rows: pd.DataFrame) -> str | None:
