@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import keras
 import numpy as np
-from keras import layers, ops
+from keras import ops
 from scipy.special import log_softmax
 
 import dynamic_kernels as dk
@@ -20,7 +20,6 @@ CONCAT_WIDTH = 64
 HIDDEN_LAYERS = 2
 LEARNING_RATE = 0.02
 WEIGHT_DECAY = 0.1
-EMBEDDING_WIDTH = 8
 EPOCHS = 40
 QUICK_EPOCHS = 15
 
@@ -56,9 +55,7 @@ def _embed(context: keras.KerasTensor, ids: tuple[tuple[int, int], ...]) -> kera
     parts = []
     for place, count in ids:
         column = ops.cast(ops.take(context, [place], axis=1), "int32")
-        parts.append(
-            layers.Flatten()(layers.Embedding(count + 1, EMBEDDING_WIDTH, "zeros")(column))
-        )
+        parts.append(models.embedded(column, count + 1, "zeros"))
     if others := sorted({*range(context.shape[1])} - {place for place, _ in ids}):
         parts.append(ops.take(context, others, axis=1))
     return ops.concatenate(parts, axis=1)
@@ -69,7 +66,7 @@ def _matched_width(name: str, sizes: Sizes) -> int:
     if name == "concat":
         return CONCAT_WIDTH
     # All networks with context have the same embeddings, so the budget leaves them out.
-    context = sizes.context + (EMBEDDING_WIDTH - 1) * len(sizes.ids)
+    context = sizes.context + (models.EMBEDDING_WIDTH - 1) * len(sizes.ids)
     sizes = Sizes(sizes.x, context, sizes.outputs)
     budget = _build("concat", sizes, CONCAT_WIDTH).count_params()
     return models.matched_width(functools.partial(_build, name, sizes), budget)

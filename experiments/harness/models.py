@@ -13,6 +13,7 @@ import dynamic_kernels as dk
 
 from .names import FACTORED
 
+EMBEDDING_WIDTH = 8
 EXPERTS = 4
 HYPERNETWORK_CODE = 8
 WIDTHS = range(4, 1024)
@@ -111,9 +112,9 @@ def layer(
     return _modulate(name, layers.Dense(units, **dense)(h), context)
 
 
-def embedded(ids: KerasTensor, count: int, width: int = 8) -> KerasTensor:
+def embedded(ids: KerasTensor, count: int, initializer: str = "uniform") -> KerasTensor:
     """Return a row's embeddings side by side, for ids of shape (B, K) below `count`."""
-    return layers.Flatten()(layers.Embedding(count, width)(ids))
+    return layers.Flatten()(layers.Embedding(count, EMBEDDING_WIDTH, initializer)(ids))
 
 
 def matched_width(build_at: Callable[[int], keras.Model], budget: int) -> int:
