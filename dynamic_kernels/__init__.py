@@ -1,24 +1,35 @@
 """Layers whose weight matrix is assembled per sample from a context."""
 
 from . import plot
-from .adapter.model import Adapter
-from .convert.contextualize import contextualize
-from .convert.specialize import specialize
-from .layers.attention import DynamicMultiHeadAttention
-from .layers.bidirectional import Bidirectional
-from .layers.convolution import DynamicConv1D, DynamicConv2D
-from .layers.dense import DynamicDense, SVDDense
-from .layers.recurrent import DynamicGRU, DynamicLSTM
-from .optimizers import SVDSGD, SVDAdam
-from .orthogonality import orthogonality_error, orthonormalize
-from .rank import rank_bound
+from .adapt.adapter.model import Adapter
+from .adapt.convert.contextualize import contextualize
+from .adapt.convert.specialize import specialize
+from .core.rank import rank_bound
+from .layers import (
+    Bidirectional,
+    DynamicConv1D,
+    DynamicConv1DTranspose,
+    DynamicConv2D,
+    DynamicConv2DTranspose,
+    DynamicConv3D,
+    DynamicDense,
+    DynamicGRU,
+    DynamicLSTM,
+    DynamicMultiHeadAttention,
+    SVDDense,
+)
+from .orthogonal.inspection import orthogonality_error, orthonormalize
+from .orthogonal.optimizers import SVDSGD, SVDAdam
 
 __all__ = [
     "SVDSGD",
     "Adapter",
     "Bidirectional",
     "DynamicConv1D",
+    "DynamicConv1DTranspose",
     "DynamicConv2D",
+    "DynamicConv2DTranspose",
+    "DynamicConv3D",
     "DynamicDense",
     "DynamicGRU",
     "DynamicLSTM",

@@ -9,10 +9,10 @@ import numpy as np
 from keras import ops
 from numpy.typing import ArrayLike
 
-from . import checks
-from .convert.fixing import Contexts, contexts_by_layer
-from .convert.graph import required_graph
-from .kernel import FactoredKernel
+from ._utils import checks
+from .adapt.convert.fixing import Contexts, contexts_by_layer
+from .adapt.convert.graph import required_graph
+from .core.kernel import FactoredKernel
 from .layers.base import DynamicLayer
 from .layers.bidirectional import Bidirectional
 
@@ -127,7 +127,7 @@ def context_dependence(model: keras.Model, contexts: Contexts, *, ax: Axes | Non
             variance = max(((moved @ metric) * moved).sum(axis=1).mean(), 0)
             mean = (u * values.mean(axis=0)) @ v.T
             if kernel.kernel is not None:
-                mean += ops.convert_to_numpy(kernel.kernel).reshape(mean.shape)
+                mean += ops.convert_to_numpy(kernel.layout.as_matrix(kernel.kernel, len(mean)))
             shares[label] = np.sqrt(variance / (variance + np.square(mean).sum() or 1))
     if not shares:
         raise ValueError(f"The model must have a dynamic layer. Received: {model!r}")

@@ -10,9 +10,19 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 # Test models are tiny and the suite runs a process per core, so thread pools only get in the way.
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Without it, Keras cuts float64 to 32 bits on JAX and PyTorch.
+os.environ.setdefault("KERAS_X64_MODE", "explicit_x64")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    import keras
+
+    for mark in item.iter_markers("backend"):
+        if keras.backend.backend() not in mark.args:
+            pytest.skip(f"needs the back end {' or '.join(mark.args)}")
 
 
 @pytest.fixture(scope="session")

@@ -1,1 +1,22 @@
-"""Keras layers over factored kernels."""
+"""The layers. `contextualize` converts to each dynamic one that is listed here."""
+
+from .attention import DynamicMultiHeadAttention
+from .bidirectional import Bidirectional
+from .convolution import DynamicConv1D, DynamicConv2D, DynamicConv3D
+from .dense import DynamicDense, SVDDense
+from .recurrent import DynamicGRU, DynamicLSTM
+from .transposed import DynamicConv1DTranspose, DynamicConv2DTranspose
+
+__all__ = [
+    "Bidirectional",
+    "DynamicConv1D",
+    "DynamicConv1DTranspose",
+    "DynamicConv2D",
+    "DynamicConv2DTranspose",
+    "DynamicConv3D",
+    "DynamicDense",
+    "DynamicGRU",
+    "DynamicLSTM",
+    "DynamicMultiHeadAttention",
+    "SVDDense",
+]

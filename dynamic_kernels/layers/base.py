@@ -1,22 +1,24 @@
 """What every layer with factored kernels shares: options, weights and inspection."""
 
-import math
+import functools
+import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import keras
 import numpy as np
 from keras import ops
 
-from .. import checks
-from ..aliases import Config, Constraint, Initializer, Masks, Rank, Regularizer
-from ..constraint import Orthonormal
-from ..gradient import UPDATES, Update
-from ..initial_values import initial_values
-from ..kernel import FactoredKernel
-from ..modulation import MODES, Mode
-from ..rank import derived_rank
-from ..tensors import Shape, Tensor
+from .._utils import checks
+from .._utils.aliases import Config, Constraint, Initializer, Kwargs, Masks, Rank, Regularizer
+from .._utils.tensors import Shape, Tensor
+from ..core.initial_values import initial_values
+from ..core.kernel import FactoredKernel, Layout
+from ..core.modulation import Mode, modulation_for
+from ..core.rank import derived_rank
+from ..core.updates import UPDATES, Update
+from ..orthogonal.constraint import Orthonormal
+from .migration import Store, with_zeros_for
 
 _Part = TypeVar("_Part")
 
@@ -32,13 +34,14 @@ CONTEXT_OPTIONS = (
 _PARTS = ("kernel", "u", "s", "v", "context_kernel", "gate_bias", "bias", "bias_kernel")
 _CONTEXT_PARTS = ("context_kernel", "gate_bias", "bias_kernel")
 
-register = keras.saving.register_keras_serializable(package="dynamic_kernels")
-
 
 class FactoredLayer(keras.layers.Layer):
     """Holds a layer's factored kernels, by name, and the options that they share."""
 
+    # The stock layer that this one equals in any one context.
+    namesake: type[keras.Layer]
     kernel_names: tuple[str, ...] = ("kernel",)
+    layout = Layout()
     has_residual_form = False
 
     def __init__(
@@ -57,8 +60,8 @@ class FactoredLayer(keras.layers.Layer):
         kernel_constraint: Constraint,
         mode: Mode = "additive",
         residual: bool = False,
-        dynamic_bias: bool = False,
-        update: Update = "weighted",
+        dynamic_bias: bool | None = False,
+        update: Update = "chain",
         context_regularizer: Regularizer = None,
         context_only: bool = False,
         **kwargs: Any,
@@ -82,12 +85,15 @@ class FactoredLayer(keras.layers.Layer):
         checks.rank_or_factor(rank, rank_factor)
         self.rank = self._checked_rank(rank)
         self.rank_factor = checks.positive_or_none("rank_factor", rank_factor)
-        self.mode: Mode = checks.one_of("mode", mode, MODES)
+        self.modulation = modulation_for(mode)
+        self.mode = self.modulation.mode
         self.update: Update = checks.one_of("update", update, UPDATES)
         self.orthogonal = checks.flag("orthogonal", orthogonal)
-        self.dynamic_bias = checks.flag("dynamic_bias", dynamic_bias)
         self.use_bias = bool(use_bias)
         self.bias_initializer = keras.initializers.get(bias_initializer)
+        if dynamic_bias is None:
+            dynamic_bias = self.use_bias and self.bias_initializer is not None
+        self.dynamic_bias = checks.flag("dynamic_bias", dynamic_bias)
         self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
         self.context_regularizer = keras.regularizers.get(context_regularizer)
         self.bias_regularizer = keras.regularizers.get(bias_regularizer)
@@ -119,27 +125,25 @@ class FactoredLayer(keras.layers.Layer):
         units: int,
         *,
         gain: float | None = None,
-        window: tuple[int, ...] = (),
         regularizer: keras.Regularizer | None,
         bias_initializer: Callable[..., Tensor] | None,
         dynamic_bias: bool,
     ) -> None:
         """Create one kernel's weights, as attributes such as `u` or `recurrent_u`.
 
-        Their order is part of the saved format. A convolution's `input_dim` spans its `window`.
+        Their order is part of the saved format.
         """
         rank = self.rank[name] if isinstance(self.rank, Mapping) else self.rank
         rank = rank or derived_rank(
             input_dim, units, self.context_dim, self.mode, self.rank_factor, self.residual
         )
-        gated = bool(self.context_dim) and self.mode == "multiplicative"
         values = initial_values(
             input_dim,
             units,
             self.context_dim,
             rank,
             gain=gain,
-            gated=gated,
+            modulation=self.modulation,
             residual=self.residual,
             dynamic_bias=dynamic_bias,
         )
@@ -155,7 +159,7 @@ class FactoredLayer(keras.layers.Layer):
             if part == "kernel" and self.residual:
                 weight = self.add_weight(
                     name=name,
-                    shape=(*window, input_dim // math.prod(window), units),
+                    shape=self.layout.shape(input_dim, units),
                     initializer=self.kernel_initializer,
                     regularizer=regularizer,
                     constraint=self.kernel_constraint,
@@ -185,19 +189,14 @@ class FactoredLayer(keras.layers.Layer):
             if weight is not None and self._starts_context_only and part not in _CONTEXT_PARTS:
                 weight.trainable = False
         self.kernels[name] = FactoredKernel(
-            **weights, mode=self.mode, update=self.update, orthogonal=self.orthogonal
+            **weights, modulation=self.modulation, update=self.update, layout=self.layout
         )
         if len(self.kernels) == len(self.kernel_names):
             self.rank = self._per_kernel(lambda kernel: kernel.s.shape[0])
             self.rank_factor = None
 
     def add_biased_kernel(
-        self,
-        name: str,
-        input_dim: int,
-        units: int,
-        gain: float | None = None,
-        window: tuple[int, ...] = (),
+        self, name: str, input_dim: int, units: int, gain: float | None = None
     ) -> None:
         """Create a kernel with the layer's own regularizer and bias options."""
         self.add_kernel(
@@ -205,7 +204,6 @@ class FactoredLayer(keras.layers.Layer):
             input_dim,
             units,
             gain=gain,
-            window=window,
             regularizer=self.kernel_regularizer,
             bias_initializer=self.bias_initializer if self.use_bias else None,
             dynamic_bias=self.dynamic_bias,
@@ -281,18 +279,22 @@ class FactoredLayer(keras.layers.Layer):
             "orthogonal": self.orthogonal,
         }
 
-    @classmethod
-    def from_config(cls, config: Config) -> Self:
-        return super().from_config(_without_unset_axes(config))
+    def load_own_variables(self, store: Store) -> None:
+        offsets = [
+            each.bias_kernel for each in self.kernels.values() if each.bias_kernel is not None
+        ]
+        super().load_own_variables(with_zeros_for(offsets, self.weights, store))
 
 
-def _without_unset_axes(config: Config) -> Config:
-    """Later versions of Keras give an initializer two null keys, which 3.12 refuses."""
-    return {
-        key: _without_unset_axes(value) if isinstance(value, dict) else value
-        for key, value in config.items()
-        if value is not None or key not in ("input_axes", "output_axes")
-    }
+def arguments_for(parent: type[FactoredLayer], scope: Kwargs) -> Kwargs:
+    """From a constructor's `locals()`, the arguments that its parent class takes care of."""
+    return {name: scope[name] for name in _parameters(parent) & scope.keys()} | scope["kwargs"]
+
+
+@functools.cache
+def _parameters(kind: type[FactoredLayer]) -> set[str]:
+    ours = [each for each in kind.__mro__ if issubclass(each, FactoredLayer)]
+    return {name for each in ours for name in inspect.signature(each).parameters} - {"kwargs"}
 
 
 class WithoutLora(FactoredLayer):

@@ -6,10 +6,11 @@ from typing import Any, TypeVar
 import keras
 from keras import ops
 
-from .. import checks
-from ..aliases import Config, Masks, MergeMode, Nested
-from ..tensors import Shape, Tensor
-from .base import mask_of_x, register
+from .._utils import checks
+from .._utils.aliases import Config, Masks, MergeMode, Nested
+from .._utils.registration import register
+from .._utils.tensors import Shape, Tensor
+from .base import mask_of_x
 from .recurrence import DynamicRecurrent
 
 _Part = TypeVar("_Part")

@@ -1,13 +1,14 @@
 """Convolutions with a factored kernel: U convolves to R channels, and V is a 1×1."""
 
 import math
+from dataclasses import replace
 from typing import Any, get_args
 
 import keras
 from keras import ops
 
-from .. import checks
-from ..aliases import (
+from .._utils import checks
+from .._utils.aliases import (
     Activation,
     Config,
     Constraint,
@@ -17,13 +18,16 @@ from ..aliases import (
     Regularizer,
     Sizes,
 )
-from ..gradient import Update
-from ..modulation import Mode
-from ..tensors import Shape, Tensor
-from .base import DynamicLayer, WithoutLora, register
+from .._utils.registration import register
+from .._utils.tensors import Shape, Tensor
+from ..core.modulation import Mode
+from ..core.updates import Update
+from .base import DynamicLayer, FactoredLayer, WithoutLora, arguments_for
 
 
-class _DynamicConv(DynamicLayer, WithoutLora):
+class DynamicConvolution(DynamicLayer, WithoutLora):
+    """A convolution over any number of axes."""
+
     has_residual_form = True
     spatial_axes: int
     paddings: tuple[Padding, ...] = ("valid", "same")
@@ -51,40 +55,22 @@ class _DynamicConv(DynamicLayer, WithoutLora):
         rank_factor: float | None = None,
         mode: Mode = "additive",
         residual: bool = False,
-        dynamic_bias: bool = False,
+        dynamic_bias: bool | None = None,
         orthogonal: bool = True,
-        update: Update = "weighted",
+        update: Update = "chain",
         context_regularizer: Regularizer = None,
         context_only: bool = False,
         **kwargs: Any,
     ) -> None:
         # The Keras layers take these two by keyword only.
         lora = {name: kwargs.pop(name, None) for name in ("lora_rank", "lora_alpha")}
-        super().__init__(
-            use_bias=use_bias,
-            kernel_initializer=kernel_initializer,
-            bias_initializer=bias_initializer,
-            kernel_regularizer=kernel_regularizer,
-            bias_regularizer=bias_regularizer,
-            activity_regularizer=activity_regularizer,
-            kernel_constraint=kernel_constraint,
-            bias_constraint=bias_constraint,
-            rank=rank,
-            rank_factor=rank_factor,
-            mode=mode,
-            residual=residual,
-            dynamic_bias=dynamic_bias,
-            orthogonal=orthogonal,
-            update=update,
-            context_regularizer=context_regularizer,
-            context_only=context_only,
-            **kwargs,
-        )
+        super().__init__(**arguments_for(FactoredLayer, locals()))
         self.refuse_for_factors(**lora)
-        checks.refuse(self, "the factors mix all channels", groups=None if groups == 1 else groups)
-        self.groups = 1
         self.filters = checks.whole_number("filters", filters)
+        self.groups = checks.whole_number("groups", groups)
+        self._check_groups("filters", self.filters)
         self.kernel_size = checks.whole_numbers("kernel_size", kernel_size, self.spatial_axes)
+        self.layout = replace(self.layout, window=self.kernel_size)
         self.strides = checks.whole_numbers("strides", strides, self.spatial_axes)
         self.dilation_rate = checks.whole_numbers("dilation_rate", dilation_rate, self.spatial_axes)
         self.padding = checks.one_of("padding", str(padding).lower(), self.paddings)
@@ -100,6 +86,13 @@ class _DynamicConv(DynamicLayer, WithoutLora):
                 f"Received: strides={strides}, dilation_rate={dilation_rate}"
             )
 
+    def _check_groups(self, name: str, count: int) -> None:
+        if count % self.groups:
+            raise ValueError(
+                f"`groups` must divide the number of {name}, {count}. "
+                f"Received: groups={self.groups}"
+            )
+
     def _channels_last(self, shape: Shape) -> Shape:
         if len(shape) != self.spatial_axes + 2:
             raise ValueError(
@@ -108,9 +101,7 @@ class _DynamicConv(DynamicLayer, WithoutLora):
             )
         return shape if self.data_format == "channels_last" else (shape[0], *shape[2:], shape[1])
 
-    def _output_length(self, length: int | None, axis: int) -> int | None:
-        if length is None:
-            return None
+    def output_length(self, length: int, axis: int) -> int:
         reach = self.dilation_rate[axis] * (self.kernel_size[axis] - 1)
         starts = length - reach if self.padding == "valid" else length
         if starts < 1:
@@ -123,9 +114,9 @@ class _DynamicConv(DynamicLayer, WithoutLora):
     def compute_output_shape(self, input_shape: list[Shape]) -> Shape:
         x_shape, context_shape = self.split(input_shape)
         batch, *lengths, _ = x_shape = self._channels_last(x_shape)
-        built_with = self.u.shape[0] // math.prod(self.kernel_size) if self.kernels else None
-        checks.known_width("input", x_shape, built_with)
-        lengths = [self._output_length(length, axis) for axis, length in enumerate(lengths)]
+        built_with = self.channels if self.kernels else None
+        self._check_groups("input channels", checks.known_width("input", x_shape, built_with))
+        lengths = [n if n is None else self.output_length(n, i) for i, n in enumerate(lengths)]
         self.check_context(context_shape, (batch, *lengths, self.filters))
         if self.data_format == "channels_last":
             return (batch, *lengths, self.filters)
@@ -135,9 +126,9 @@ class _DynamicConv(DynamicLayer, WithoutLora):
         self.compute_output_shape(input_shape)
         x_shape, context_shape = input_shape
         self.context_dim = checks.known_width("context", context_shape)
-        channels = checks.known_width("input", self._channels_last(x_shape))
-        rows = math.prod(self.kernel_size) * channels
-        self.add_biased_kernel("kernel", rows, self.filters, window=self.kernel_size)
+        self.channels: int = checks.known_width("input", self._channels_last(x_shape))
+        rows = math.prod(self.kernel_size) * self.channels // self.groups
+        self.add_biased_kernel("kernel", rows, self.filters)
 
     def _move_channels(self, x: Tensor, source: int, destination: int) -> Tensor:
         return x if self.data_format == "channels_last" else ops.moveaxis(x, source, destination)
@@ -153,15 +144,12 @@ class _DynamicConv(DynamicLayer, WithoutLora):
 
     def call(self, inputs: list[Tensor]) -> Tensor:
         x, context = self.operands(inputs)
-        factored = self.kernels["kernel"]
-        window = (*self.kernel_size, factored.u.shape[0] // math.prod(self.kernel_size))
 
-        def convolve(kernel: Tensor) -> Tensor:
-            kernel = ops.reshape(kernel, (*window, kernel.shape[-1]))
+        def convolved(x: Tensor, matrix: Tensor) -> Tensor:
+            kernel = self.layout.as_kernel(ops.cast(matrix, x.dtype))
             return self._move_channels(self.convolution_op(x, kernel), 1, -1)
 
-        a = convolve(factored.factor(factored.u, self.compute_dtype))
-        h = factored.add_residual(factored.expand(a, context), convolve)
+        h = self.kernels["kernel"](x, context, times=convolved, groups=self.groups)
         return self.activation(self._move_channels(h, -1, 1))
 
     def get_config(self) -> Config:
@@ -173,58 +161,17 @@ class _DynamicConv(DynamicLayer, WithoutLora):
             "padding": self.padding,
             "data_format": self.data_format,
             "dilation_rate": self.dilation_rate,
+            "groups": self.groups,
             "activation": keras.activations.serialize(self.activation),
         }
 
 
 @register
-class DynamicConv1D(_DynamicConv):
+class DynamicConv1D(DynamicConvolution):
     """A 1D convolution whose kernel is assembled per sample from a context.
 
-    Called on `[x, c]`, with D features in c, it computes
-
-        s* = s + c Λ
-        y = activation((conv(x, U) * s*) Vᵀ + bias)
-
-    The kernel is factored as a matrix with M columns and
-    N = kernel_size * channels rows. The weights are the attributes
-    `u` (N, R), `s` (R,), `v` (M, R), `context_kernel` for Λ (D, R) and `bias` (M,). Options add
-    `gate_bias` for β (R,), `bias_kernel` (D, M) and `kernel`, in the shape that Keras gives it.
-
-    The positional arguments are those of `keras.layers.Conv1D`. With `residual=True`, the three
-    `kernel_` arguments mean what they do there. Without it, `kernel_regularizer` applies to s,
-    and the other two are refused. LoRA and `groups` other than 1 are always refused.
-
-    Args:
-        filters: M, the number of output channels.
-        kernel_size: The length of the window.
-        padding: `"valid"`, `"same"` or `"causal"`.
-        rank: R, the number of singular values. The default is
-            `max(8, min(N, M, max(32, N * M // (N + M + 1) // 2)))`. `residual=True` halves it,
-            but not below 8.
-        rank_factor: In place of `rank`: the rank is this multiple of `rank_bound`, and at least 8.
-        mode: `"additive"` for `s* = s + c Λ`, or `"multiplicative"` for
-            `s* = s * sigmoid(c Λ + β)`.
-        residual: Whether to add `conv(x, kernel)`, an ordinary kernel that every context shares.
-        dynamic_bias: Whether to add `c @ bias_kernel`, an offset per context.
-        orthogonal: Whether to keep U and V orthonormal along their shorter side.
-        update: How a batch's samples combine in the gradient of s: `"weighted"` by their gates,
-            the `"paper"`'s plain average, or the `"chain"` rule's true gradient.
-        context_regularizer: A regularizer for Λ and `bias_kernel`.
-        context_only: Train only Λ, β and `bias_kernel`, until `trainable` is next changed.
-
-    Call arguments:
-        - `inputs`: The pair `[x, c]`.
-
-    Input shape:
-        - x: (batch, steps, channels). With `data_format="channels_first"`,
-          (batch, channels, steps).
-        - c: (batch, D) for a context per sample, or (batch, new_steps, D) for one per
-          output position. Its features come last in either data format.
-
-    Output shape:
-        (batch, new_steps, M). With `data_format="channels_first"`,
-        (batch, M, new_steps). The new sizes are those of `keras.layers.Conv1D`.
+    It takes the arguments of `keras.layers.Conv1D`, `padding="causal"` included, on inputs of
+    shape (batch, steps, channels). All else is as in `DynamicConv2D`.
 
     Examples:
         >>> import keras, dynamic_kernels as dk
@@ -236,45 +183,31 @@ class DynamicConv1D(_DynamicConv):
         (15, 15)
     """
 
-    spatial_axes = 1
+    namesake, spatial_axes = keras.layers.Conv1D, 1
     paddings = get_args(Padding)
 
 
 @register
-class DynamicConv2D(_DynamicConv):
+class DynamicConv2D(DynamicConvolution):
     """A 2D convolution whose kernel is assembled per sample from a context.
 
     Called on `[x, c]`, with D features in c, it computes
 
         s* = s + c Λ
-        y = activation((conv(x, U) * s*) Vᵀ + bias)
+        y = activation((conv(x, U) * s*) Vᵀ + bias + c @ bias_kernel)
 
-    The kernel is factored as a matrix with M columns and
-    N = window height * window width * channels rows. The weights are the attributes
-    `u` (N, R), `s` (R,), `v` (M, R), `context_kernel` for Λ (D, R) and `bias` (M,). Options add
-    `gate_bias` for β (R,), `bias_kernel` (D, M) and `kernel`, in the shape that Keras gives it.
+    The kernel is factored as a matrix with M = filters columns, and N rows: one for each position
+    of the window and each input channel of a group. The weights are those of a `DynamicDense` of
+    that size, but `kernel` has the shape that Keras gives it.
 
-    The positional arguments are those of `keras.layers.Conv2D`. With `residual=True`, the three
-    `kernel_` arguments mean what they do there. Without it, `kernel_regularizer` applies to s,
-    and the other two are refused. LoRA and `groups` other than 1 are always refused.
+    The positional arguments are those of `keras.layers.Conv2D`. The keyword-only ones, and the
+    three `kernel_` arguments, are as in `DynamicDense`. LoRA is refused.
 
     Args:
         filters: M, the number of output channels.
         kernel_size: The height and width of the window, or one number for both.
-        padding: `"valid"` or `"same"`.
-        rank: R, the number of singular values. The default is
-            `max(8, min(N, M, max(32, N * M // (N + M + 1) // 2)))`. `residual=True` halves it,
-            but not below 8.
-        rank_factor: In place of `rank`: the rank is this multiple of `rank_bound`, and at least 8.
-        mode: `"additive"` for `s* = s + c Λ`, or `"multiplicative"` for
-            `s* = s * sigmoid(c Λ + β)`.
-        residual: Whether to add `conv(x, kernel)`, an ordinary kernel that every context shares.
-        dynamic_bias: Whether to add `c @ bias_kernel`, an offset per context.
-        orthogonal: Whether to keep U and V orthonormal along their shorter side.
-        update: How a batch's samples combine in the gradient of s: `"weighted"` by their gates,
-            the `"paper"`'s plain average, or the `"chain"` rule's true gradient.
-        context_regularizer: A regularizer for Λ and `bias_kernel`.
-        context_only: Train only Λ, β and `bias_kernel`, until `trainable` is next changed.
+        groups: As in Keras, each group of filters sees only its own group of channels. All groups
+            share U and s*, so they save weights, but no time.
 
     Call arguments:
         - `inputs`: The pair `[x, c]`.
@@ -286,8 +219,7 @@ class DynamicConv2D(_DynamicConv):
           output position. Its features come last in either data format.
 
     Output shape:
-        (batch, new_height, new_width, M). With `data_format="channels_first"`,
-        (batch, M, new_height, new_width). The new sizes are those of `keras.layers.Conv2D`.
+        That of `keras.layers.Conv2D`.
 
     Examples:
         >>> import keras, dynamic_kernels as dk
@@ -299,4 +231,21 @@ class DynamicConv2D(_DynamicConv):
         (27, 16)
     """
 
-    spatial_axes = 2
+    namesake, spatial_axes = keras.layers.Conv2D, 2
+
+
+@register
+class DynamicConv3D(DynamicConvolution):
+    """A 3D convolution whose kernel is assembled per sample from a context.
+
+    It takes the arguments of `keras.layers.Conv3D`, on inputs of shape
+    (batch, depth, height, width, channels). All else is as in `DynamicConv2D`.
+
+    Examples:
+        >>> import keras, dynamic_kernels as dk
+        >>> x, c = keras.Input((8, 8, 8, 3)), keras.Input((8,))
+        >>> dk.DynamicConv3D(16, 3)([x, c]).shape
+        (None, 6, 6, 6, 16)
+    """
+
+    namesake, spatial_axes = keras.layers.Conv3D, 3

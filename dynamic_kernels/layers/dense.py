@@ -3,15 +3,22 @@
 from typing import Any
 
 import keras
-from keras import ops
 
-from .. import checks
-from ..aliases import Activation, Config, Constraint, Initializer, Masks, Regularizer
-from ..gradient import Update
-from ..modulation import Mode
-from ..paper_step import product_with_paper_step
-from ..tensors import Shape, Tensor
-from .base import CONTEXT_OPTIONS, DynamicLayer, WithoutLora, mask_of_x, register
+from .._utils import checks
+from .._utils.aliases import Activation, Config, Constraint, Initializer, Masks, Regularizer
+from .._utils.registration import register
+from .._utils.tensors import Shape, Tensor
+from ..core.modulation import Mode
+from ..core.updates import Update
+from ..paper.step import checked_step_sizes, with_finite_step
+from .base import (
+    CONTEXT_OPTIONS,
+    DynamicLayer,
+    FactoredLayer,
+    WithoutLora,
+    arguments_for,
+    mask_of_x,
+)
 
 
 @register
@@ -21,10 +28,10 @@ class DynamicDense(DynamicLayer, WithoutLora):
     Called on `[x, c]`, with N features in x and D in c, it computes
 
         s* = s + c Λ
-        y = activation(((x U) * s*) Vᵀ + bias)
+        y = activation(((x U) * s*) Vᵀ + bias + c @ bias_kernel)
 
-    The weights are the attributes `u` (N, R), `s` (R,), `v` (M, R), `context_kernel` for Λ (D, R)
-    and `bias` (M,). Options add `gate_bias` for β (R,), `kernel` (N, M) and `bias_kernel` (D, M).
+    The weights are the attributes `u` (N, R), `s` (R,), `v` (M, R), `context_kernel` for Λ (D, R),
+    `bias` (M,) and `bias_kernel` (D, M). Options add `gate_bias` for β (R,) and `kernel` (N, M).
 
     The positional arguments are those of `keras.layers.Dense`. With `residual=True`, the three
     `kernel_` arguments mean what they do there. Without it, `kernel_regularizer` applies to s,
@@ -40,11 +47,11 @@ class DynamicDense(DynamicLayer, WithoutLora):
         mode: `"additive"` for `s* = s + c Λ`, or `"multiplicative"` for
             `s* = s * sigmoid(c Λ + β)`.
         residual: Whether to add `x @ kernel`, an ordinary kernel that every context shares.
-        dynamic_bias: Whether to add `c @ bias_kernel`, an offset per context. Try it first:
-            `Dense` on the concatenation of x and c has such an offset too.
-        orthogonal: Whether to keep U and V orthonormal along their shorter side.
-        update: How a batch's samples combine in the gradient of s: `"weighted"` by their gates,
-            the `"paper"`'s plain average, or the `"chain"` rule's true gradient.
+        dynamic_bias: Whether to add `c @ bias_kernel`, an offset per context, as `Dense` on the
+            concatenation does. By default a layer has it if it has a bias.
+        orthogonal: Whether training keeps U and V orthonormal along their shorter side.
+        update: The gradient that s gets: the true one, by the `"chain"` rule; the `"paper"`'s
+            average of the samples' own updates; or that average `"weighted"` by their gates.
         context_regularizer: A regularizer for Λ and `bias_kernel`.
         context_only: Train only Λ, β and `bias_kernel`, until `trainable` is next changed.
         step_size: With `update="paper"`, makes `SGD(step_size)` land exactly on the paper's
@@ -67,13 +74,14 @@ class DynamicDense(DynamicLayer, WithoutLora):
     Examples:
         >>> import keras, dynamic_kernels as dk
         >>> x, c = keras.Input((14,)), keras.Input((8,))
-        >>> layer = dk.DynamicDense(64, "relu", dynamic_bias=True)
+        >>> layer = dk.DynamicDense(64, "relu")
         >>> layer([x, c]).shape
         (None, 64)
         >>> layer.rank
         14
     """
 
+    namesake = keras.layers.Dense
     has_residual_form = True
 
     def __init__(
@@ -96,60 +104,25 @@ class DynamicDense(DynamicLayer, WithoutLora):
         rank_factor: float | None = None,
         mode: Mode = "additive",
         residual: bool = False,
-        dynamic_bias: bool = False,
+        dynamic_bias: bool | None = None,
         orthogonal: bool = True,
-        update: Update = "weighted",
+        update: Update = "chain",
         context_regularizer: Regularizer = None,
         context_only: bool = False,
         step_size: float | None = None,
         nu: float | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            use_bias=use_bias,
-            kernel_initializer=kernel_initializer,
-            bias_initializer=bias_initializer,
-            kernel_regularizer=kernel_regularizer,
-            bias_regularizer=bias_regularizer,
-            activity_regularizer=activity_regularizer,
-            kernel_constraint=kernel_constraint,
-            bias_constraint=bias_constraint,
-            rank=rank,
-            rank_factor=rank_factor,
-            mode=mode,
-            residual=residual,
-            dynamic_bias=dynamic_bias,
-            orthogonal=orthogonal,
-            update=update,
-            context_regularizer=context_regularizer,
-            context_only=context_only,
-            **kwargs,
-        )
+        super().__init__(**arguments_for(FactoredLayer, locals()))
         self.refuse_for_factors(
             lora_rank=lora_rank, lora_alpha=lora_alpha, quantization_config=quantization_config
         )
         self.units = checks.whole_number("units", units)
         self.activation = keras.activations.get(activation)
-        self.step_size = checks.positive_or_none("step_size", step_size)
-        self.nu = checks.positive_or_none("nu", nu)
+        self.step_size, self.nu = checked_step_sizes(
+            step_size, nu, self.update, self.orthogonal, self.compute_dtype
+        )
         self.supports_masking = True
-        self._check_finite_step()
-
-    def _check_finite_step(self) -> None:
-        if self.step_size is None:
-            if self.nu is not None:
-                raise ValueError(f"`nu` needs a `step_size`. Received: nu={self.nu} alone")
-        elif self.update != "paper" or not self.orthogonal:
-            raise ValueError(
-                "`step_size` needs update='paper' and orthogonal=True. "
-                f"Received: update={self.update!r}, orthogonal={self.orthogonal}"
-            )
-        elif self.compute_dtype not in ("float32", "float64"):
-            raise ValueError(
-                "`step_size` needs float32 or float64: the finite step is not linear in the loss, "
-                "so it cannot be used with mixed precision or loss scaling. "
-                f"Received: dtype={self.dtype_policy.name!r}"
-            )
 
     def build(self, input_shape: list[Shape]) -> None:
         self.compute_output_shape(input_shape)
@@ -170,19 +143,10 @@ class DynamicDense(DynamicLayer, WithoutLora):
         self, inputs: list[Tensor], mask: Masks = None, training: bool | None = None
     ) -> Tensor:
         x, context = self.operands(inputs)
-        if self.step_size is None:
-            return self.activation(self.kernels["kernel"](x, context, mask_of_x(mask)))
-        return self.activation(self._with_finite_step(x, context, self.step_size))
-
-    def _with_finite_step(self, x: Tensor, context: Tensor, step_size: float) -> Tensor:
-        while len(context.shape) > 2 and context.shape[-2] == 1:
-            context = ops.squeeze(context, -2)
-        samples = ops.shape(x)[: len(context.shape) - 1]
-        context = ops.broadcast_to(context, (*samples, self.context_dim))
-        factored = self.kernels["kernel"]
-        h = product_with_paper_step(x, context, factored, step_size, self.nu or step_size)
-        h = factored.add_residual(h, lambda kernel: ops.matmul(x, kernel))
-        return factored.add_bias(h, context)
+        kernel, step = self.kernels["kernel"], self.step_size
+        if step is None:
+            return self.activation(kernel(x, context, mask_of_x(mask)))
+        return self.activation(with_finite_step(kernel, x, context, step, self.nu or step))
 
     def get_config(self) -> Config:
         return {
@@ -233,6 +197,8 @@ class SVDDense(WithoutLora):
         63
     """
 
+    namesake = keras.layers.Dense
+
     def __init__(
         self,
         units: int,
@@ -257,20 +223,7 @@ class SVDDense(WithoutLora):
         checks.refuse(
             self, "it takes no context", **{name: kwargs.get(name) for name in CONTEXT_OPTIONS}
         )
-        super().__init__(
-            use_bias=use_bias,
-            kernel_initializer=kernel_initializer,
-            bias_initializer=bias_initializer,
-            kernel_regularizer=kernel_regularizer,
-            bias_regularizer=bias_regularizer,
-            activity_regularizer=activity_regularizer,
-            kernel_constraint=kernel_constraint,
-            bias_constraint=bias_constraint,
-            rank=rank,
-            rank_factor=rank_factor,
-            orthogonal=orthogonal,
-            **kwargs,
-        )
+        super().__init__(**arguments_for(FactoredLayer, locals()))
         self.refuse_for_factors(
             lora_rank=lora_rank, lora_alpha=lora_alpha, quantization_config=quantization_config
         )

@@ -7,9 +7,9 @@ from typing import Any, Literal, TypeAlias
 import keras
 from keras import ops
 
-from .. import checks
-from ..aliases import Activation, Config, Masks, Nested, Regularizer
-from ..tensors import Shape, Tensor, spread
+from .._utils import checks
+from .._utils.aliases import Activation, Config, Masks, Nested, Regularizer
+from .._utils.tensors import Shape, Tensor, spread
 from .base import DynamicLayer, mask_of_x
 
 # Multiplies a state by the recurrent kernel, or by the given range of its columns.
@@ -44,7 +44,7 @@ class DynamicRecurrent(DynamicLayer):
     # The length in the latest model that the layer was put in; None if that is free.
     declared_steps: int | None
 
-    def configure(
+    def __init__(
         self,
         *,
         units: int,
@@ -63,8 +63,10 @@ class DynamicRecurrent(DynamicLayer):
         unroll: bool,
         use_cudnn: Literal["auto"] | bool,
         zero_output_for_mask: bool,
+        **kwargs: Any,
     ) -> None:
-        """Check and keep the arguments that only the recurrent layers have."""
+        kwargs.pop("implementation", None)  # in Keras, two ways to the same result
+        super().__init__(**kwargs)
         self.refuse_for_factors(
             recurrent_initializer=recurrent_initializer, recurrent_constraint=recurrent_constraint
         )
@@ -211,8 +213,8 @@ class DynamicRecurrent(DynamicLayer):
 
         projected = self.kernels["kernel"](x, context, mask)
         kernel = self.kernels["recurrent_kernel"]
-        u = kernel.factor(kernel.u, self.compute_dtype)
-        vt = ops.transpose(kernel.factor(kernel.v, self.compute_dtype))
+        u = ops.cast(kernel.u, self.compute_dtype)
+        vt = ops.transpose(ops.cast(kernel.v, self.compute_dtype))
         bias = kernel.offset(None, self.compute_dtype)
         s_star = ops.cast(kernel.singular_values(context, mask), self.compute_dtype)
         width, per_step = self.gates * self.units, len(context.shape) == 3

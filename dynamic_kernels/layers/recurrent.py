@@ -2,13 +2,15 @@
 
 from typing import Any, Literal
 
+import keras
 from keras import ops
 
-from ..aliases import Activation, Config, Constraint, Initializer, Rank, Regularizer
-from ..gradient import Update
-from ..modulation import Mode
-from ..tensors import Shape, Tensor
-from .base import register
+from .._utils.aliases import Activation, Config, Constraint, Initializer, Rank, Regularizer
+from .._utils.registration import register
+from .._utils.tensors import Shape, Tensor
+from ..core.modulation import Mode
+from ..core.updates import Update
+from .base import arguments_for
 from .recurrence import BiasInitializers, DynamicRecurrent, Recur
 
 
@@ -29,7 +31,8 @@ class DynamicLSTM(DynamicRecurrent):
 
     The positional arguments are those of `keras.layers.LSTM`. `kernel_regularizer` and
     `recurrent_regularizer` apply to s. `stateful`, `use_cudnn=True` and the kernels' initializers
-    and constraints are refused.
+    and constraints are refused. `dynamic_bias` moves `bias`, and the other keyword-only arguments
+    are as in `DynamicDense`.
 
     Args:
         units: The width of h.
@@ -37,15 +40,6 @@ class DynamicLSTM(DynamicRecurrent):
         rank: The number of singular values: one for both kernels, or a dict with the keys
             `"kernel"` and `"recurrent_kernel"`. For a kernel of N rows the default is
             `max(8, min(N, M, max(32, N * M // (N + M + 1) // 2)))`.
-        rank_factor: In place of `rank`: the rank is this multiple of `rank_bound`, and at least 8.
-        mode: `"additive"` for `s* = s + c Λ`, or `"multiplicative"` for
-            `s* = s * sigmoid(c Λ + β)`.
-        dynamic_bias: Whether to add `c @ bias_kernel` to `bias`, as an offset per context.
-        orthogonal: Whether to keep U and V orthonormal along their shorter side.
-        update: How a batch's samples combine in the gradient of s: `"weighted"` by their gates,
-            the `"paper"`'s plain average, or the `"chain"` rule's true gradient.
-        context_regularizer: A regularizer for Λ and `bias_kernel`.
-        context_only: Train only Λ, β and `bias_kernel`, until `trainable` is next changed.
 
     Call arguments:
         - `inputs`: The pair `[x, c]`.
@@ -72,6 +66,7 @@ class DynamicLSTM(DynamicRecurrent):
         {'kernel': 8, 'recurrent_kernel': 16}
     """
 
+    namesake = keras.layers.LSTM
     gates = 4
     state_count = 2
 
@@ -106,51 +101,14 @@ class DynamicLSTM(DynamicRecurrent):
         rank: Rank = None,
         rank_factor: float | None = None,
         mode: Mode = "additive",
-        dynamic_bias: bool = False,
+        dynamic_bias: bool | None = None,
         orthogonal: bool = True,
-        update: Update = "weighted",
+        update: Update = "chain",
         context_regularizer: Regularizer = None,
         context_only: bool = False,
         **kwargs: Any,
     ) -> None:
-        kwargs.pop("implementation", None)  # in Keras, two ways to the same result
-        super().__init__(
-            use_bias=use_bias,
-            kernel_initializer=kernel_initializer,
-            bias_initializer=bias_initializer,
-            kernel_regularizer=kernel_regularizer,
-            bias_regularizer=bias_regularizer,
-            activity_regularizer=activity_regularizer,
-            kernel_constraint=kernel_constraint,
-            bias_constraint=bias_constraint,
-            rank=rank,
-            rank_factor=rank_factor,
-            mode=mode,
-            dynamic_bias=dynamic_bias,
-            orthogonal=orthogonal,
-            update=update,
-            context_regularizer=context_regularizer,
-            context_only=context_only,
-            **kwargs,
-        )
-        self.configure(
-            units=units,
-            activation=activation,
-            recurrent_activation=recurrent_activation,
-            recurrent_initializer=recurrent_initializer,
-            recurrent_regularizer=recurrent_regularizer,
-            recurrent_constraint=recurrent_constraint,
-            dropout=dropout,
-            recurrent_dropout=recurrent_dropout,
-            seed=seed,
-            return_sequences=return_sequences,
-            return_state=return_state,
-            go_backwards=go_backwards,
-            stateful=stateful,
-            unroll=unroll,
-            use_cudnn=use_cudnn,
-            zero_output_for_mask=zero_output_for_mask,
-        )
+        super().__init__(**arguments_for(DynamicRecurrent, locals()))
         self.unit_forget_bias = unit_forget_bias
 
     def bias_initializers(self) -> BiasInitializers:
@@ -184,47 +142,14 @@ class DynamicGRU(DynamicRecurrent):
         keep, reset = σ(x_keep + h_keep), σ(x_reset + h_reset)
         h = keep * h + (1 - keep) * activation(x_new + reset * h_new)
 
-    σ is the `recurrent_activation`. `W(x)` stands for `((x U) * s*) Vᵀ`, with `s* = s + c Λ`, and
-    its weights are the attributes `u`, `s`, `v` and `context_kernel`. `W'` is the same with
-    weights of its own, `recurrent_u` and so on. Both kernels have M = 3 * units columns. The first
-    has a row per feature of x, and the second a row per unit.
-
-    The positional arguments are those of `keras.layers.GRU`. `kernel_regularizer` and
-    `recurrent_regularizer` apply to s. `stateful`, `use_cudnn=True` and the kernels' initializers
-    and constraints are refused.
+    The positional arguments are those of `keras.layers.GRU`. The notation, the weights, the other
+    arguments and the shapes are as in `DynamicLSTM`, but the kernels have 3 * units columns and h
+    is the only state.
 
     Args:
         units: The width of h.
         reset_after: With False, `reset` multiplies h before `W'` does, and there is no
             `recurrent_bias`.
-        zero_output_for_mask: Whether a masked step gives zeros, in place of the h before it.
-        rank: The number of singular values: one for both kernels, or a dict with the keys
-            `"kernel"` and `"recurrent_kernel"`. For a kernel of N rows the default is
-            `max(8, min(N, M, max(32, N * M // (N + M + 1) // 2)))`.
-        rank_factor: In place of `rank`: the rank is this multiple of `rank_bound`, and at least 8.
-        mode: `"additive"` for `s* = s + c Λ`, or `"multiplicative"` for
-            `s* = s * sigmoid(c Λ + β)`.
-        dynamic_bias: Whether to add `c @ bias_kernel` to `bias`, as an offset per context.
-        orthogonal: Whether to keep U and V orthonormal along their shorter side.
-        update: How a batch's samples combine in the gradient of s: `"weighted"` by their gates,
-            the `"paper"`'s plain average, or the `"chain"` rule's true gradient.
-        context_regularizer: A regularizer for Λ and `bias_kernel`.
-        context_only: Train only Λ, β and `bias_kernel`, until `trainable` is next changed.
-
-    Call arguments:
-        - `inputs`: The pair `[x, c]`.
-        - `initial_state`: The first h, of shape (batch, units). Zeros by default.
-        - `mask`: Which steps are real, as booleans of shape (batch, steps). The others leave the
-          state as it is. Keras passes x's own mask by default.
-        - `training`: Whether to apply `dropout` and `recurrent_dropout`.
-
-    Input shape:
-        - x: (batch, steps, features).
-        - c: (batch, D) for a context per sequence, or (batch, steps, D) for one per step.
-
-    Output shape:
-        (batch, units), or (batch, steps, units) with `return_sequences=True`. With
-        `return_state=True`, the last h follows it, as (batch, units).
 
     Examples:
         >>> import keras, dynamic_kernels as dk
@@ -233,6 +158,7 @@ class DynamicGRU(DynamicRecurrent):
         (None, 12, 16)
     """
 
+    namesake = keras.layers.GRU
     gates = 3
     state_count = 1
 
@@ -267,51 +193,14 @@ class DynamicGRU(DynamicRecurrent):
         rank: Rank = None,
         rank_factor: float | None = None,
         mode: Mode = "additive",
-        dynamic_bias: bool = False,
+        dynamic_bias: bool | None = None,
         orthogonal: bool = True,
-        update: Update = "weighted",
+        update: Update = "chain",
         context_regularizer: Regularizer = None,
         context_only: bool = False,
         **kwargs: Any,
     ) -> None:
-        kwargs.pop("implementation", None)  # in Keras, two ways to the same result
-        super().__init__(
-            use_bias=use_bias,
-            kernel_initializer=kernel_initializer,
-            bias_initializer=bias_initializer,
-            kernel_regularizer=kernel_regularizer,
-            bias_regularizer=bias_regularizer,
-            activity_regularizer=activity_regularizer,
-            kernel_constraint=kernel_constraint,
-            bias_constraint=bias_constraint,
-            rank=rank,
-            rank_factor=rank_factor,
-            mode=mode,
-            dynamic_bias=dynamic_bias,
-            orthogonal=orthogonal,
-            update=update,
-            context_regularizer=context_regularizer,
-            context_only=context_only,
-            **kwargs,
-        )
-        self.configure(
-            units=units,
-            activation=activation,
-            recurrent_activation=recurrent_activation,
-            recurrent_initializer=recurrent_initializer,
-            recurrent_regularizer=recurrent_regularizer,
-            recurrent_constraint=recurrent_constraint,
-            dropout=dropout,
-            recurrent_dropout=recurrent_dropout,
-            seed=seed,
-            return_sequences=return_sequences,
-            return_state=return_state,
-            go_backwards=go_backwards,
-            stateful=stateful,
-            unroll=unroll,
-            use_cudnn=use_cudnn,
-            zero_output_for_mask=zero_output_for_mask,
-        )
+        super().__init__(**arguments_for(DynamicRecurrent, locals()))
         self.reset_after = reset_after
 
     def bias_initializers(self) -> BiasInitializers:

@@ -48,7 +48,7 @@ def run(options: Options) -> None:
 
 def trainer(name: str, hidden: int, recipe: Recipe) -> Trainer:
     """Return a compiled network. For weights that are not factors, `SVDAdam` is Adam."""
-    shared = {"update": recipe.update, "orthogonal": recipe.orthogonal}
+    shared = {"update": recipe.update, "orthogonal": recipe.orthogonal, "dynamic_bias": False}
     architecture = models.Architecture(
         [WIDTH] * hidden,
         outputs=2,

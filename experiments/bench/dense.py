@@ -37,6 +37,7 @@ def _against_dense(size: Size, effort: Effort) -> Iterator[Row]:
     for label, xla in compilers(effort.quick):
         concat, free = one_layer("concat", size), one_layer("additive", size, orthogonal=False)
         ours, stock = one_layer("additive", size), one_layer("additive", size)
+        plain = one_layer("additive", size, dynamic_bias=False)
         passes = {
             "concat": forward(concat, data[0][0], xla=xla),
             "additive": forward(ours, data[0][0], xla=xla),
@@ -46,6 +47,7 @@ def _against_dense(size: Size, effort: Effort) -> Iterator[Row]:
         steps = {
             "concat": training_step(concat, data, adam(), xla=xla),
             "orthogonal=False": training_step(free, data, adam(), xla=xla),
+            "dynamic_bias=False": training_step(plain, data, adam(), xla=xla),
             "SVDAdam": _watched(training_step(ours, data, dk.SVDAdam(), xla=xla), ours),
             "stock Adam": _watched(training_step(stock, data, adam(), xla=xla), stock),
         }
@@ -146,7 +148,7 @@ def epoch(effort: Effort) -> Iterator[Row]:
     steps = {"concat": training_step(one_layer("concat", size), data, keras.optimizers.Adam())}
     for factor in (0.25, 0.75, 1.25):
         rank = int(factor * dk.rank_bound(size.n, size.m, size.d))
-        model = one_layer("additive", size._replace(r=rank))
+        model = one_layer("additive", size._replace(r=rank), dynamic_bias=False)
         steps[f"rank factor {factor}"] = training_step(model, data, dk.SVDAdam(1e-6))
     case = f"step at the paper's rate of 1e-6, N=M={size.n} D={size.d} B={size.b}"
     for row in race(case, steps, effort.lighter(4)):

@@ -172,7 +172,7 @@ def defaults(effort: Effort) -> Iterator[Row]:
 
 
 def updates(effort: Effort) -> Iterator[Row]:
-    """The default update against the true gradient. In additive mode they are the same."""
+    """The weighted update against the true gradient. In additive mode they are the same."""
     trainers = {
         update: _stack(_clusters(0, 0), [32, 2], _layer("multiplicative", update=update))
         for update in ("chain", "weighted")

@@ -48,7 +48,7 @@ def suite(effort: Effort) -> Iterator[Row]:
     """`difference` is how far the two steps land apart, relative to the length of the step."""
     size = QUICK_SIZE if effort.quick else PAPER_SIZE
     data = batches(size, 1)
-    model = one_layer("additive", size, update="paper", step_size=STEP_SIZE)
+    model = one_layer("additive", size, dynamic_bias=False, update="paper", step_size=STEP_SIZE)
     start = model.get_weights()
     ours = training_step(model, data, keras.optimizers.SGD(STEP_SIZE))
     (x, c), y = data[0]

@@ -27,7 +27,7 @@ class Size(NamedTuple):
     @property
     def operations(self) -> int:
         """The multiplications of a dynamic layer's forward pass."""
-        return self.b * self.r * (self.n + self.m + self.d + 1)
+        return self.b * (self.r * (self.n + self.m + self.d + 1) + self.d * self.m)
 
 
 PAPER_SIZE = Size(2048, 2048, 300, 550, 32)

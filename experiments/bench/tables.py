@@ -30,10 +30,10 @@ NETWORKS: dict[str, tuple[list[str], dict[str, bool]]] = {
     "x": (["x"] * 3, {}),
     "every_layer": (["concat"] * 3, {}),
     "film": (["film", "film", "x"], {}),
-    "additive": (["additive"] * 3, {}),
-    "multiplicative": (["multiplicative"] * 3, {}),
-    "additive_bias": (["additive"] * 3, {"dynamic_bias": True}),
-    "residual": (["residual"] * 3, {"dynamic_bias": True}),
+    "default": (["additive"] * 3, {}),
+    "gated": (["multiplicative"] * 3, {}),
+    "residual": (["residual"] * 3, {}),
+    "static_bias": (["additive"] * 3, {"dynamic_bias": False}),
 }
 # The learning rates and penalties that each regime tries: a network's, then boosting's.
 REGIMES = {

@@ -70,7 +70,11 @@ def build_network(
         activation="elu",
         input_dropout=recipe.input_dropout,
         wide_concat=True,
-        dynamic={"rank_factor": setting.rank_factor, "dynamic_bias": recipe.dynamic_bias},
+        dynamic={
+            "rank_factor": setting.rank_factor,
+            "dynamic_bias": recipe.dynamic_bias,
+            "update": "weighted",
+        },
     )
     return models.build(name, features, setting.embedding, architecture)
 

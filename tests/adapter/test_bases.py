@@ -5,11 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 from keras import layers, ops
 
 import dynamic_kernels as dk
-from dynamic_kernels.adapter import model as adapter_module
+from dynamic_kernels.adapt.adapter import model as adapter_module
 
 from ..dynamic_kernels.helpers import assert_close, normal
 from .helpers import IDS, Block, Tagger, assert_merges, stack, steered, tagger
@@ -108,7 +107,10 @@ def test_an_adapter_of_vectors_can_be_saved_before_its_first_call(tmp_path):
     assert_close(*(steered(each)(inputs) for each in both), 0)
 
 
+@pytest.mark.backend("tensorflow")
 def test_an_adapter_exports_by_itself(tmp_path):
+    import tensorflow as tf
+
     adapter, inputs = adapted(stack()), [X, IDS.astype("float32")]
     expected = adapter(inputs)
     adapter.export(str(tmp_path), verbose=False)

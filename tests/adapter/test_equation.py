@@ -1,11 +1,11 @@
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 from keras import layers
 
 import dynamic_kernels as dk
 
+from ..dynamic_kernels.autodiff import gradient, with_weights
 from ..dynamic_kernels.helpers import assert_close, normal, stirred
 from . import oracle
 from .helpers import IDS, assert_merges, steered
@@ -98,15 +98,13 @@ def test_vector_contexts_and_their_gradients_in_float64():
             rows.append(h @ oracle.steered_matrix(second.kernel.numpy(), numbers[4:]))
         return np.array(rows)
 
-    with tf.GradientTape() as tape:
-        y = adapter([x, c[:, None]])
-        loss = tf.reduce_sum(y**2)
+    y = adapter([x, c[:, None]])
     assert_close(y, expected(weights), 1e-10)
     assert_close(adapter.merged(c[1])(x)[1], y[1], 1e-10)
     step = 1e-6 * normal(*weights.shape, dtype="float64")
     slope = (np.sum(expected(weights + step) ** 2) - np.sum(expected(weights - step) ** 2)) / 2
-    (gradient,) = tape.gradient(loss, adapter.trainable_weights)
-    assert np.sum(gradient * step) == pytest.approx(slope, rel=1e-6)
+    found = gradient(lambda w: keras.ops.sum(with_weights(adapter, [w], [x, c]) ** 2), weights)
+    assert np.sum(keras.ops.convert_to_numpy(found) * step) == pytest.approx(slope, rel=1e-6)
 
 
 def test_a_kernel_of_low_rank_or_all_zeros_stays_finite():

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ import pytest
 import contextual_neurons as cn
 import dynamic_kernels as dk
 
-from ..dynamic_kernels.helpers import assert_close, normal
+from ..dynamic_kernels.helpers import normal, stirred
 
 ROOT = Path(__file__).parents[2]
 GATED = {"mode": "multiplicative", "dynamic_bias": True}
@@ -37,35 +38,46 @@ def adapter(**options):
 
 
 CASES = {
-    "DynamicDense": Case(lambda: dk.DynamicDense(4, "tanh", rank=3), shape=(6,)),
-    "DynamicDense-gated": Case(lambda: dk.DynamicDense(4, **GATED)),
-    "SVDDense": Case(lambda: dk.SVDDense(4), False),
-    "DynamicConv1D": Case(lambda: dk.DynamicConv1D(4, 2, padding="causal", **GATED)),
-    "DynamicConv2D": Case(lambda: dk.DynamicConv2D(4, 2), shape=(5, 3, 2)),
-    "DynamicLSTM": Case(lambda: dk.DynamicLSTM(4, **GATED)),
-    "DynamicGRU": Case(lambda: dk.DynamicGRU(4, return_sequences=True)),
-    "Bidirectional": Case(lambda: dk.Bidirectional(dk.DynamicGRU(2, rank=2))),
-    "DynamicMultiHeadAttention": Case(lambda: dk.DynamicMultiHeadAttention(2, 2, rank=3)),
-    "DynamicDense-residual": Case(lambda: dk.DynamicDense(4, residual=True, dynamic_bias=True)),
-    "DynamicConv1D-residual": Case(lambda: dk.DynamicConv1D(4, 2, residual=True, rank=3, **GATED)),
-    "DynamicConv2D-residual": Case(lambda: dk.DynamicConv2D(4, 2, residual=True), shape=(5, 3, 2)),
-    "ContextualDense": Case(lambda: cn.ContextualDense(4, attention="prdfa", **STOPPING), False),
+    "DynamicDense": Case(partial(dk.DynamicDense, 4, "tanh", rank=3), shape=(6,)),
+    "DynamicDense-gated": Case(partial(dk.DynamicDense, 4, **GATED)),
+    "SVDDense": Case(partial(dk.SVDDense, 4), False),
+    "DynamicConv1D": Case(partial(dk.DynamicConv1D, 4, 2, padding="causal", **GATED)),
+    "DynamicConv2D": Case(partial(dk.DynamicConv2D, 4, 2), shape=(5, 3, 2)),
+    "DynamicLSTM": Case(partial(dk.DynamicLSTM, 4, **GATED)),
+    "DynamicGRU": Case(partial(dk.DynamicGRU, 4, return_sequences=True)),
+    "Bidirectional": Case(lambda **o: dk.Bidirectional(dk.DynamicGRU(2, rank=2, **o))),
+    "DynamicMultiHeadAttention": Case(partial(dk.DynamicMultiHeadAttention, 2, 2, rank=3)),
+    "DynamicDense-residual": Case(partial(dk.DynamicDense, 4, residual=True, dynamic_bias=True)),
+    "DynamicConv1D-residual": Case(partial(dk.DynamicConv1D, 4, 2, residual=True, rank=3, **GATED)),
+    "DynamicConv2D-residual": Case(partial(dk.DynamicConv2D, 4, 2, residual=True), shape=(5, 3, 2)),
+    "ContextualDense": Case(partial(cn.ContextualDense, 4, attention="prdfa", **STOPPING), False),
     "ContextualDense-blocks": Case(
-        lambda: cn.ContextualDense(20, block=16, contribution="trainable", **STOPPING), False
+        partial(cn.ContextualDense, 20, block=16, contribution="trainable", **STOPPING), False
     ),
-    "ContextualConv1D": Case(lambda: cn.ContextualConv1D(4, 2, attention="cfa", **STOPPING), False),
-    "ContextualConv2D": Case(lambda: cn.ContextualConv2D(4, 2, **STOPPING), False, (5, 3, 2)),
+    "ContextualConv1D": Case(
+        partial(cn.ContextualConv1D, 4, 2, attention="cfa", **STOPPING), False
+    ),
+    "ContextualConv2D": Case(partial(cn.ContextualConv2D, 4, 2, **STOPPING), False, (5, 3, 2)),
     "Adapter": Case(adapter),
     "Adapter-ids": Case(lambda: adapter(num_contexts=2, dynamic_bias=True), takes_ids=True),
     "ContextualDense-budget": Case(
-        lambda: cn.ContextualDense(4, num_groups=3, target_read=0.6, regroup_every=2), False
+        partial(cn.ContextualDense, 4, num_groups=3, target_read=0.6, regroup_every=2), False
     ),
     "ContextualDense-relu": Case(
-        lambda: cn.ContextualDense(5, "relu", stop="relu", block=2, **STOPPING), False
+        partial(cn.ContextualDense, 5, "relu", stop="relu", block=2, **STOPPING), False
     ),
     # Above rank 128 a factor is probed, and retracted only when it needs to be.
-    "DynamicDense-probed": Case(lambda: dk.DynamicDense(132, rank=130), shape=(6,)),
+    "DynamicDense-probed": Case(partial(dk.DynamicDense, 132, rank=130), shape=(6,)),
+    "DynamicConv3D": Case(partial(dk.DynamicConv3D, 4, 2), shape=(5, 3, 2, 2)),
+    "DynamicConv1DTranspose": Case(partial(dk.DynamicConv1DTranspose, 4, 3, 2, residual=True)),
+    "DynamicConv2DTranspose": Case(partial(dk.DynamicConv2DTranspose, 4, 2, 2), shape=(5, 3, 2)),
+    "DynamicConv2D-groups": Case(partial(dk.DynamicConv2D, 4, 2, groups=2), shape=(5, 3, 4)),
+    "DynamicMultiHeadAttention-images": Case(
+        partial(dk.DynamicMultiHeadAttention, 2, 2, rank=3), shape=(5, 2, 3)
+    ),
 }
+# Those that have a `mode`.
+STEERED = [name for name in CASES if name.startswith(("Dynamic", "Bidirectional"))]
 every_layer = pytest.mark.parametrize("name", CASES)
 
 
@@ -75,12 +87,20 @@ def call(layer, x, c=None):
     return layer(x if c is None else [x, c])
 
 
-def build(name, *, any_length=False):
+def build(name, *, any_length=False, **options):
     case = CASES[name]
     shape = (None, *case.shape[1:]) if any_length and len(case.shape) > 1 else case.shape
     shapes = [shape, (1,) if case.takes_ids else (3,)][: 1 + case.takes_context]
     inputs = [keras.Input(shape) for shape in shapes]
-    return keras.Model(inputs, call(case.layer(), *inputs))
+    return keras.Model(inputs, call(case.layer(**options), *inputs))
+
+
+def ready(model):
+    """With weights that matter, and any inputs grouped."""
+    stirred(model)
+    if hasattr(model.layers[-1], "regroup"):
+        model.layers[-1].regroup()
+    return model
 
 
 def inputs_for(name, samples=8, length=None):
@@ -114,14 +134,6 @@ def trained(name, optimizer=None, **options):
 
 def state_of(model):
     return [variable.numpy() for variable in model.weights + model.optimizer.variables]
-
-
-def assert_opens_whole(path):
-    model = keras.saving.load_model(path)
-    with np.load(path.with_suffix(".npz")) as saved:
-        *x, y = saved.values()
-    assert_close(model(x), y)
-    assert int(model.optimizer.iterations) == 4
 
 
 def in_a_fresh_process(module, *arguments, **environment):

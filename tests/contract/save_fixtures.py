@@ -19,4 +19,4 @@ if __name__ == "__main__":
         if not any(folder.parent.glob(f"*/{path.name}")):
             model, (x, _) = trained(name, optimizers[index % 3](0.01), run_eagerly=True)
             model.save(path)
-            np.savez(path.with_suffix(".npz"), *x, np.asarray(model(x)))
+            np.savez(path.with_suffix(".npz"), *x, keras.ops.convert_to_numpy(model(x)))

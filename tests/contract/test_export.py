@@ -1,53 +1,60 @@
-import importlib.util
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 
 import dynamic_kernels as dk
 
 from ..dynamic_kernels.helpers import assert_close, normal, stirred
-from .cases import build, every_layer, inputs_for
-from .onnx_files import CHECKS, assert_runs_as_onnx, ready
+from .cases import build, every_layer, inputs_for, ready
+
+pytestmark = pytest.mark.slow
+from_tensorflow, from_torch = pytest.mark.backend("tensorflow"), pytest.mark.backend("torch")
 
 
-def exported(name, folder, batch_size=None):
-    model = ready(build(name, any_length=batch_size is None))
-    specs = [tf.TensorSpec((batch_size, *x.shape[1:]), name=x.name) for x in model.inputs]
-    model.export(str(folder), verbose=False, input_signature=[specs] if batch_size else None)
-    return model
+def assert_runs_as_onnx(model, folder, *batches, **options):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    expected = [model(x) for x in batches]
+    model.export(str(folder / "model.onnx"), format="onnx", verbose=False, **options)
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
+    names = [tensor.name for tensor in session.get_inputs()]
+    for x, y in zip(batches, expected, strict=True):
+        assert_close(session.run(None, dict(zip(names, x, strict=True))), y, 1e-4)
 
 
+@from_tensorflow
 @every_layer
 def test_a_saved_model_gives_the_same_outputs_at_any_batch_size_and_length(name, tmp_path):
-    model = exported(name, tmp_path)
+    import tensorflow as tf
+
+    model = ready(build(name, any_length=True))
+    model.export(str(tmp_path), verbose=False)
     served = tf.saved_model.load(str(tmp_path))
     for x in (inputs_for(name), inputs_for(name, 1, 7)):
         assert_close(served.serve(x), model(x))
 
 
+@from_tensorflow
 @every_layer
 def test_tflite_gives_the_same_outputs_with_its_built_in_operations(name, tmp_path):
-    model, x = exported(name, tmp_path, batch_size=2), inputs_for(name, 2)
+    import tensorflow as tf
+
+    model, x = ready(build(name)), inputs_for(name, 2)
+    specs = [tf.TensorSpec((2, *each.shape[1:]), name=each.name) for each in model.inputs]
+    model.export(str(tmp_path), verbose=False, input_signature=[specs])
     converted = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path)).convert()
     run = tf.lite.Interpreter(model_content=converted).get_signature_runner("serving_default")
-    (y,) = run(
-        **{tensor.name: value for tensor, value in zip(model.inputs, x, strict=True)}
-    ).values()
+    (y,) = run(**{spec.name: value for spec, value in zip(specs, x, strict=True)}).values()
     assert_close(y, np.asarray(model(x)), 1e-4)
 
 
+@from_tensorflow
 @every_layer
 def test_onnx_gives_the_same_outputs_at_any_batch_size_and_length(name, tmp_path):
     model = ready(build(name, any_length=True))
     assert_runs_as_onnx(model, tmp_path, inputs_for(name, 3, 7), inputs_for(name, 1, 4))
 
 
+@from_tensorflow
 @pytest.mark.parametrize("adapted", [False, True])
 def test_onnx_of_attention_without_a_bias_between_its_reshapes(adapted, tmp_path):
     x, c = keras.Input((None, 6)), keras.Input((3,))
@@ -59,20 +66,52 @@ def test_onnx_of_attention_without_a_bias_between_its_reshapes(adapted, tmp_path
     assert_runs_as_onnx(stirred(keras.Model([x, c], y)), tmp_path, [normal(2, 7, 6), normal(2, 3)])
 
 
-@pytest.fixture(scope="module")
-def failures_on_torch(tmp_path_factory):
-    if importlib.util.find_spec("torch") is None:
-        pytest.skip("needs torch")
-    folder = tmp_path_factory.mktemp("torch")
-    subprocess.run(
-        [sys.executable, "-m", "tests.contract.onnx_files", folder],
-        cwd=Path(__file__).parents[2],
-        env={**os.environ, "KERAS_BACKEND": "torch"},
-        check=True,
-    )
-    return folder
+@from_torch
+@pytest.mark.parametrize(
+    "name",
+    ["DynamicDense-gated", "DynamicConv1D", "DynamicMultiHeadAttention", "Adapter-ids"]
+    + ["ContextualDense", "ContextualDense-blocks"],
+)
+def test_onnx_from_torch_at_a_free_length(name, tmp_path):
+    assert_runs_as_onnx(ready(build(name, any_length=True)), tmp_path, inputs_for(name, 3, 7))
 
 
-@pytest.mark.parametrize("check", CHECKS)
-def test_onnx_on_torch(check, failures_on_torch):
-    assert (failures_on_torch / f"{check}.txt").read_text() == ""
+@from_torch
+@pytest.mark.parametrize(
+    "name",
+    ["DynamicConv2D", "DynamicConv3D", "DynamicConv2DTranspose", "DynamicConv2D-groups"]
+    + ["DynamicMultiHeadAttention-images", "ContextualConv2D"],
+)
+def test_onnx_from_torch_at_a_fixed_length(name, tmp_path):
+    assert_runs_as_onnx(ready(build(name)), tmp_path, inputs_for(name, 3))
+
+
+@from_torch
+@pytest.mark.parametrize("name", ["DynamicLSTM", "DynamicGRU", "Bidirectional"])
+def test_a_loop_of_free_length_is_refused_until_it_is_fixed(name, tmp_path):
+    model = ready(build(name, any_length=True))
+    with pytest.raises(ValueError, match="only at a fixed length"):
+        assert_runs_as_onnx(model, tmp_path, inputs_for(name))
+    assert not (tmp_path / "model.onnx").exists()
+    for length in (1, 4):
+        inputs = [keras.Input((length, 6)), keras.Input((3,))]
+        fixed = keras.Model(inputs, model(inputs))
+        assert_runs_as_onnx(fixed, tmp_path, inputs_for(name, 3, length))
+
+
+@from_torch
+def test_a_length_that_may_be_free_gets_a_warning(tmp_path):
+    model = ready(build("DynamicGRU", any_length=True))
+    specs = [keras.InputSpec("float32", shape) for shape in ((None, 5, 6), (None, 3))]
+    with pytest.warns(UserWarning, match="only on 5 steps"):
+        assert_runs_as_onnx(model, tmp_path, inputs_for("DynamicGRU"), input_signature=[specs])
+
+
+@from_torch
+def test_onnx_from_torch_masked_in_both_directions(tmp_path):
+    x, c = keras.Input((4, 6)), keras.Input((4, 3))
+    layer = dk.Bidirectional(dk.DynamicLSTM(2, return_sequences=True))
+    model = stirred(keras.Model([x, c], layer([keras.layers.Masking()(x), c])))
+    padded = normal(3, 4, 6)
+    padded[1, 2:] = 0
+    assert_runs_as_onnx(model, tmp_path, [padded, normal(3, 4, 3)])

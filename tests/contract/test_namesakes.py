@@ -3,7 +3,6 @@
 import inspect
 import json
 import re
-from pathlib import Path
 
 import keras
 import numpy as np
@@ -15,7 +14,6 @@ import dynamic_kernels as dk
 
 from ..dynamic_kernels.helpers import assert_close, normal
 
-DOCS = Path(__file__).parents[2] / "docs"
 PUBLIC = [getattr(package, name) for package in (dk, cn) for name in package.__all__]
 NAMESAKES = {
     kind: getattr(keras.layers, re.sub("^(Dynamic|Contextual|SVD)", "", kind.__name__))
@@ -34,8 +32,8 @@ WHOLE_KERNEL = {
     for kernel in ("kernel", "recurrent")
     for what in ("initializer", "constraint")
 }
-REFUSED = LORA | {"groups", "stateful", "use_cudnn", "weights"}
-REFUSED |= {"attention_axes", "sliding_window", "use_gate"}
+REFUSED = LORA | {"stateful", "use_cudnn", "weights"}
+REFUSED |= {"sliding_window", "use_gate"}
 
 
 def forms_of(module, instance, name, function):
@@ -54,12 +52,13 @@ VALUES = {
         np.full(axes, 2.0),
         range(1, 1 + axes),
     ],
+    "^output_padding$": [0, np.int64(0)],
     "^output_shape$": [np.int64(2), [2, 3], (np.int64(2),), ()],
     "^padding$": ["same", "SAME", "causal", np.str_("valid")],
     "^data_format$": ["channels_first", "CHANNELS_LAST"],
     "^merge_mode$": [None, np.str_("sum")],
     "^groups$": [np.int64(1), 2],
-    "^attention_axes$": [1, [1]],
+    "^attention_axes$": [1, [1], -2],
     "^(lora_rank|lora_alpha|quantization_config|sliding_window|weights)$": [None, 2],
     "^(units|filters|num_heads|key_dim|value_dim|seed|implementation)$": WHOLE,
     "^use_cudnn$": ["auto", False, *FLAGS],
@@ -73,6 +72,10 @@ VALUES = {
     "^flash_attention$": [np.False_, 0],  # TensorFlow has none
     "^(layer|backward_layer)$": [],
 }
+
+
+def axes_of(kind):
+    return int(re.search(r"(\d)D|$", kind.__name__)[1] or 1)
 
 
 def make(kind, **options):
@@ -90,7 +93,7 @@ def make(kind, **options):
 def run(layer):
     """The outputs for one input, with a context where the layer takes one."""
     name = type(layer).__name__
-    x = normal(2, 4, 4, 4) if "Conv2D" in name else normal(2, 4, 4)
+    x = normal(2, *[4] * axes_of(type(layer)), 4)
     if isinstance(layer, keras.layers.MultiHeadAttention):
         return layer(x, x, training=True)
     steered = name.startswith("Dynamic") or isinstance(layer, dk.Bidirectional)
@@ -118,14 +121,16 @@ def keyword_only(kind):
 
 
 def refused_by(kind):
-    return REFUSED | (WHOLE_KERNEL if kind.__module__.startswith("dynamic_kernels") else set())
+    return REFUSED | (WHOLE_KERNEL if kind.__module__.startswith("dynamic_kernels") else {"groups"})
 
 
 @every_pair
 def test_the_arguments_come_in_the_same_order_with_the_same_defaults(ours, theirs):
     expected = positional(theirs.__init__)
     expected.update(dict.fromkeys(expected.keys() & WHOLE_KERNEL & refused_by(ours)))
-    expected.update({name: 1 for name, default in expected.items() if default == (1, 1)})
+    expected.update(
+        {name: 1 for name, default in expected.items() if default in ((1, 1), (1, 1, 1))}
+    )
     assert list(positional(ours.__init__).items()) == list(expected.items())
 
 
@@ -154,7 +159,7 @@ def test_each_public_method_is_there_and_takes_the_same_arguments(ours, theirs):
 
 @every_pair
 def test_the_output_shape_follows_from_the_input_shapes(ours, theirs):
-    shape = (None, 5, 5, 4) if "Conv2D" in ours.__name__ else (None, 5, 4)
+    shape = (None, *[5] * axes_of(ours), 4)
     given = [shape] * (2 if ours is dk.DynamicMultiHeadAttention else 1)
     expected = make(theirs).compute_output_shape(*given)
     if len(given) == 1 and ours.__name__.startswith(("Dynamic", "Bidirectional")):
@@ -164,7 +169,7 @@ def test_the_output_shape_follows_from_the_input_shapes(ours, theirs):
 
 def values_for(name, kind):
     values = next(values for pattern, values in VALUES.items() if re.search(pattern, name))
-    return values(2 if "2D" in kind.__name__ else 1) if callable(values) else values
+    return values(axes_of(kind)) if callable(values) else values
 
 
 def takes(kind, options):
@@ -189,6 +194,7 @@ def is_off(name, value):
     return value is None or np.isscalar(value) and value in ("auto", int(name == "groups"))
 
 
+@pytest.mark.slow
 @every_pair
 def test_what_the_namesake_accepts_is_kept_or_refused_by_name(ours, theirs):
     # Running a layer is slow, so each run tries one value of as many arguments as go together.
@@ -227,9 +233,9 @@ OUR_VALUES = {
     "rank_factor": np.float32(0.5),
     "mode": np.str_("multiplicative"),
     "residual": np.True_,
-    "dynamic_bias": np.True_,
+    "dynamic_bias": np.False_,
     "orthogonal": np.False_,
-    "update": "chain",
+    "update": "weighted",
     "context_regularizer": regularizers.L1(0.5),
     "context_only": np.True_,
     "zero_output_for_mask": True,
@@ -243,12 +249,6 @@ def test_each_argument_of_our_own_reaches_the_config(kind):
         assert plain(config[name]) == plain(keras.saving.serialize_keras_object(OUR_VALUES[name]))
 
 
-def test_the_manual_names_all_that_is_refused_or_absent():
-    manual = "".join((DOCS / page).read_text("utf-8") for page in ("compatibility.md", "api.md"))
-    names = REFUSED | WHOLE_KERNEL | ABSENT | {"enable_lora"}
-    assert not [name for name in names if not re.search(f"`{name}[`=]", manual)]
-
-
 @pytest.mark.parametrize("kind", [k for k, v in NAMESAKES.items() if hasattr(v, "enable_lora")])
 def test_lora_is_refused_by_name(kind):
     layer = make(kind)
@@ -257,9 +257,9 @@ def test_lora_is_refused_by_name(kind):
         layer.enable_lora(2)
 
 
-@pytest.mark.parametrize("kind", [k for k in NAMESAKES if "Conv" in k.__name__])
+@pytest.mark.parametrize("kind", [k for k, v in NAMESAKES.items() if hasattr(v, "convolution_op")])
 def test_convolution_op_is_the_namesakes(kind):
-    axes, options = 2 if "2D" in kind.__name__ else 1, {"strides": 2, "padding": "same"}
+    axes, options = axes_of(kind), {"strides": 2, "padding": "same"}
     x, kernel = normal(2, *[5] * axes, 3), normal(*[2] * axes, 3, 4)
     expected = make(NAMESAKES[kind], **options).convolution_op(x, kernel)
     assert_close(make(kind, **options).convolution_op(x, kernel), expected)

@@ -1,6 +1,4 @@
 import importlib.util
-import os
-import re
 import zipfile
 
 import keras
@@ -14,8 +12,8 @@ from ..dynamic_kernels.helpers import assert_close
 from .cases import (
     CASES,
     ROOT,
-    assert_opens_whole,
     build,
+    data_for,
     every_layer,
     in_a_fresh_process,
     inputs_for,
@@ -25,6 +23,7 @@ from .cases import (
 )
 
 FIXTURES = sorted((ROOT / "tests" / "fixtures" / "models").glob("*/*.keras"))
+every_fixture = pytest.mark.parametrize("path", FIXTURES, ids=lambda p: f"{p.parent.name}/{p.stem}")
 
 
 def test_every_public_layer_has_a_case_and_a_saved_fixture():
@@ -33,29 +32,46 @@ def test_every_public_layer_has_a_case_and_a_saved_fixture():
     assert layers <= set(CASES) <= {path.stem for path in FIXTURES}
 
 
-@pytest.mark.parametrize("path", FIXTURES, ids=lambda path: f"{path.parent.name}/{path.stem}")
-def test_a_model_saved_by_a_release_still_opens_whole(path):
-    assert_opens_whole(path)
-
-
-def test_the_oldest_keras_opens_them_too():
-    oldest = ROOT / ".venv" / "oldest"
-    if not oldest.is_dir():
-        pytest.skip("needs the oldest Keras, which `make test` installs")
-    version = re.search(r"keras==(.*)", (ROOT / ".github" / "oldest.txt").read_text())[1]
-    # An adapter's file holds stock layers, which Keras 3.12 cannot open as 3.16 saves them.
-    paths = [path for path in FIXTURES if not path.stem.startswith("Adapter")]
-    search = os.pathsep.join([str(oldest), *filter(None, [os.environ.get("PYTHONPATH")])])
-    in_a_fresh_process("on_oldest", version, *paths, PYTHONPATH=search)
-
-
-@pytest.mark.parametrize("path", FIXTURES, ids=lambda path: f"{path.parent.name}/{path.stem}")
-def test_a_released_program_still_loads_its_weights_file(path, tmp_path):
-    model = build(path.stem)
-    model.load_weights(zipfile.ZipFile(path).extract("model.weights.h5", tmp_path))
+def assert_gives_the_saved_outputs(model, path):
     with np.load(path.with_suffix(".npz")) as saved:
         *x, y = saved.values()
     assert_close(model(x), y)
+
+
+@every_fixture
+def test_a_model_saved_by_a_release_still_opens_whole(path):
+    model = keras.saving.load_model(path)
+    assert_gives_the_saved_outputs(model, path)
+    assert int(model.optimizer.iterations.numpy()) == 4
+
+
+@every_fixture
+def test_a_released_program_still_loads_its_weights_file_with_the_optimizer(path, tmp_path):
+    released, model = keras.saving.load_model(path), build(path.stem)
+    model.compile(type(released.optimizer).from_config(released.optimizer.get_config()), "mse")
+    model.optimizer.build(model.trainable_weights)
+    model.load_weights(zipfile.ZipFile(path).extract("model.weights.h5", tmp_path))
+    assert_gives_the_saved_outputs(model, path)
+    ours, theirs = ([a for a in state_of(each) if a.any()] for each in (model, released))
+    assert_close(ours, theirs, 0)
+
+
+def test_only_the_layers_saved_without_a_dynamic_bias_get_one_of_zeros(tmp_path):
+    def program(**default):
+        x, c = keras.Input((6,)), keras.Input((3,))
+        h = dk.DynamicDense(3, rank=3, **default)([x, c])
+        h = dk.DynamicDense(3, rank=3, dynamic_bias=True)([h, c])
+        model = keras.Model([x, c], dk.DynamicDense(4, rank=3, **default)([h, c]))
+        model.compile(keras.optimizers.Adam(use_ema=True), "mse", run_eagerly=True)
+        train(model, data_for("DynamicDense", model))
+        return model
+
+    released, model = program(dynamic_bias=False), program()
+    released.save_weights(tmp_path / "released.weights.h5")
+    model.load_weights(tmp_path / "released.weights.h5")
+    assert_close([a for a in state_of(model) if a.any()], state_of(released), 0)
+    with pytest.raises(ValueError, match="could not be loaded"):
+        program(mode="multiplicative").load_weights(tmp_path / "released.weights.h5")
 
 
 @every_layer
@@ -77,7 +93,7 @@ def saved(tmp_path_factory):
         optimizer = (keras.optimizers.Adam, dk.SVDAdam)[index % 2](0.01, epsilon=1e-3)
         model, data = trained(name, optimizer)
         model.save(folder / f"{name}.keras")
-        before = [*state_of(model), np.asarray(model(data[0]))]
+        before = [*state_of(model), keras.ops.convert_to_numpy(model(data[0]))]
         train(model, data)
         found[name] = before, state_of(model)
     return folder, found
@@ -89,9 +105,10 @@ def elsewhere(request, saved, tmp_path_factory):
         pytest.skip(f"needs {request.param}")
     folder = tmp_path_factory.mktemp(request.param)
     in_a_fresh_process("elsewhere", saved[0], folder, KERAS_BACKEND=request.param)
-    return folder, 1e-6 if request.param == "tensorflow" else 2e-4
+    return folder, 1e-6 if request.param == keras.backend.backend() else 2e-4
 
 
+@pytest.mark.slow
 @every_layer
 def test_a_fresh_process_on_any_back_end_resumes_training(name, saved, elsewhere):
     folder, tolerance = elsewhere

@@ -1,25 +1,45 @@
-import importlib.util
-
+import keras
 import pytest
+from keras import ops
 
-from ..dynamic_kernels.second_order import FORMS
-from .cases import every_layer, in_a_fresh_process
+import dynamic_kernels as dk
 
-
-@pytest.fixture(scope="module")
-def outcome_of(tmp_path_factory):
-    if importlib.util.find_spec("torch") is None:
-        pytest.skip("needs torch")
-    folder = tmp_path_factory.mktemp("torch")
-    in_a_fresh_process("on_torch", folder, KERAS_BACKEND="torch", KERAS_X64_MODE="explicit_x64")
-    return lambda name: (folder / f"{name}.txt").read_text()
+from .cases import build, every_layer, inputs_for
 
 
+def one_turn(condition, body, variables, maximum_iterations=None):
+    condition(*variables)
+    return body(*variables)
+
+
+def both_branches(condition, first, second):
+    first()
+    return second()
+
+
+@pytest.mark.backend("torch")
 @every_layer
-def test_a_layer_trains_on_a_device_other_than_the_cpu(name, outcome_of):
-    assert outcome_of(name) == "passed", outcome_of(name)
+def test_a_layer_trains_on_a_device_other_than_the_cpu(name, monkeypatch):
+    """Like a GPU, the device `meta` refuses NumPy arrays and tensors from the CPU."""
+    import torch
 
-
-@pytest.mark.parametrize("form", FORMS)
-def test_second_derivatives_match_finite_differences(form, outcome_of):
-    assert outcome_of(form) == "passed", outcome_of(form)
+    model = build(name)
+    # It holds no numbers, so it cannot say which branch to take, or where to split.
+    monkeypatch.setattr(ops, "while_loop", one_turn)
+    monkeypatch.setattr(ops, "cond", both_branches)
+    monkeypatch.setattr(ops, "split", lambda x, cuts, axis=0: [*torch.tensor_split(x, cuts, axis)])
+    # Keras passes every tensor on it through `empty_like`, which would cut off the backward pass.
+    monkeypatch.setattr(
+        torch, "empty_like", lambda x, dtype=None, device=None, **_: x.to(device, dtype)
+    )
+    for variable in model.variables:
+        variable._value = torch.nn.Parameter(variable.value.to("meta"), variable.trainable)
+    with keras.device("meta"):
+        x = [ops.convert_to_tensor(part) for part in inputs_for(name)]
+        assert model(x).device.type == "meta"
+        ops.sum(model(x, training=True)).backward()
+        gradients = [weight.value.grad for weight in model.trainable_weights]
+        assert {gradient.device.type for gradient in gradients} == {"meta"}
+        for optimizer in (keras.optimizers.Adam(), dk.SVDAdam()):
+            with torch.no_grad():
+                optimizer.apply(gradients, model.trainable_weights)

@@ -1,26 +1,28 @@
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
-from keras import optimizers
+from keras import ops, optimizers
 
 import dynamic_kernels as dk
 
+from ..dynamic_kernels.autodiff import BACKEND, compiled, gradient, with_weights
 from ..dynamic_kernels.helpers import assert_close
-from .cases import CASES, build, call, data_for, every_layer, inputs_for, train, trained
+from .cases import CASES, build, data_for, every_layer, inputs_for, train, trained
 
-# Eager steps are quicker than tracing a graph for so few of them.
-EAGER = {"run_eagerly": True}
+pytestmark = pytest.mark.slow
+# For so few steps, eager ones are quicker than tracing a graph. JAX is slow without compiling.
+EAGER = {"run_eagerly": BACKEND != "jax"}
 
 
+@pytest.mark.backend("tensorflow", "jax")
 @every_layer
 def test_xla_trains_as_eager_execution_does(name):
-    eager, compiled = (
+    eager, xla = (
         trained(name, optimizers.SGD(0.5), **options)[0]
-        for options in (EAGER, {"jit_compile": True})
+        for options in ({"run_eagerly": True}, {"jit_compile": True})
     )
-    assert compiled.jit_compile
-    assert_close(compiled.get_weights(), eager.get_weights(), 1e-4)
+    assert xla.jit_compile
+    assert_close(xla.get_weights(), eager.get_weights(), 1e-4)
 
 
 @every_layer
@@ -31,7 +33,7 @@ def test_other_precisions_follow_float32(name, policy):
     model = build(name)
     model.set_weights(reference.get_weights())
     data = data_for(name, reference, 4)
-    assert model(data[0]).dtype == policy.removeprefix("mixed_")
+    assert keras.backend.standardize_dtype(model(data[0]).dtype) == policy.removeprefix("mixed_")
     steps = []
     for each in (reference, model):
         before = [w.numpy() for w in each.trainable_weights]
@@ -60,8 +62,8 @@ def test_a_schedule_with_weight_decay_clipping_and_ema(name, kind):
         losses.append(model.train_on_batch(*data))
     assert dk.orthogonality_error(model) <= 0.01
     train(model, data)
-    assert dk.orthogonality_error(model) < (1e-3 if kind is dk.SVDAdam else 0.1)
-    assert np.mean((model(data[0]) - data[1]) ** 2) < losses[1]
+    assert dk.orthogonality_error(model) < 1e-3
+    assert np.mean((ops.convert_to_numpy(model(data[0])) - data[1]) ** 2) < losses[1]
 
 
 def stepped(name, optimizer, data, weights, batch_size=4, **options):
@@ -71,10 +73,6 @@ def stepped(name, optimizer, data, weights, batch_size=4, **options):
         model.layers[-1].regroup()
         # A regroup or a new threshold would make the second half of a batch differ.
         model.layers[-1].regroup_every = model.layers[-1].target_read = None
-    for layer in (model.layers[-1], *getattr(model.layers[-1], "_layers", ())):
-        for kernel in getattr(layer, "kernels", {}).values():
-            # The weighted rule averages gates per batch, so it depends on how a batch is cut.
-            kernel.update = "chain"
     model.compile(optimizer, "mse", **EAGER)
     for start in range(0, len(data[1]), batch_size):
         rows = slice(start, start + batch_size)
@@ -108,22 +106,22 @@ def test_a_frozen_layer_keeps_all_its_state_and_passes_gradients(name):
     frozen, kernel = inner.get_weights(), front.kernel.numpy()
     train(model, data_for(name, model))
     assert_close(inner.get_weights(), frozen, 0)
-    assert not np.allclose(front.kernel, kernel)
+    assert not np.allclose(front.kernel.numpy(), kernel)
 
 
 @every_layer
 def test_a_layer_called_twice_gets_both_gradients(name):
-    layer = CASES[name].layer()
+    model = build(name)
     first, second = ([part[rows] for part in inputs_for(name)] for rows in (slice(4), slice(4, 8)))
-    call(layer, *first)
 
     def gradients(*calls):
-        with tf.GradientTape() as tape:
-            loss = sum(tf.reduce_sum(tf.sin(call(layer, *inputs))) for inputs in calls)
-        return tape.gradient(loss, layer.trainable_weights, unconnected_gradients="zero")
+        def loss(weights):
+            return sum(ops.sum(ops.sin(with_weights(model, weights, x))) for x in calls)
 
-    separate = [a + b for a, b in zip(gradients(first), gradients(second), strict=True)]
-    assert_close(tf.function(lambda: gradients(first, second))(), separate, 1e-4)
+        return gradient(loss, [weight.numpy() for weight in model.trainable_weights])
+
+    separate = [a + b for a, b in zip(*map(compiled(gradients), (first, second)), strict=True)]
+    assert_close(compiled(gradients)(first, second), separate, 1e-4)
 
 
 @every_layer
@@ -131,17 +129,16 @@ def test_unknown_lengths_a_ragged_last_batch_and_a_batch_of_one(name):
     model = build(name, any_length=True)
     model.compile("adam", "mse")
     batches = [inputs_for(name, samples, length) for samples, length in ((4, 5), (3, 7), (1, 2))]
-    specs = tuple(tf.TensorSpec(tensor.shape) for tensor in model.inputs)
-    dataset = tf.data.Dataset.from_generator(
-        lambda: ((tuple(x), np.ones(model(x).shape)) for x in batches),
-        output_signature=(specs, tf.TensorSpec(model.output.shape)),
-    )
-    losses = model.fit(dataset, epochs=1, verbose=0).history["loss"]
+    pairs = [(tuple(x), np.ones(tuple(model(x).shape), "float32")) for x in batches]
+    losses = model.fit(
+        (pair for pair in pairs), shuffle=False, steps_per_epoch=3, verbose=0
+    ).history["loss"]
     assert np.isfinite(losses).all()
-    assert int(model.optimizer.iterations) == 3
+    assert int(model.optimizer.iterations.numpy()) == 3
     assert_close(model([part[:1] for part in batches[1]]), model(batches[1])[:1])
 
 
+@pytest.mark.backend("tensorflow")
 @every_layer
 def test_an_empty_batch_gives_an_empty_output_and_changes_no_weight(name):
     model, (x, y) = trained(name, **EAGER)

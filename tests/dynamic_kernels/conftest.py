@@ -1,20 +1,24 @@
+import numpy as np
 import pytest
-import tensorflow as tf
+from keras import ops
 
 
 @pytest.fixture
 def tf32(monkeypatch):
     """Round the float32 operands of `@` to ten bits, as NVIDIA's GPUs do by default."""
-    products = []
+    products, kind = [], type(ops.ones(1))
+    exact = kind.__matmul__
 
     def rounded(x):
-        bits = tf.bitcast(tf.convert_to_tensor(x), tf.int32)
-        return x + tf.stop_gradient(tf.bitcast((bits + 0x1000) & ~0x1FFF, tf.float32) - x)
+        x = ops.cast(x, "float32")
+        coarse = x * (2**13 + 1)  # Veltkamp's splitting
+        return x + ops.stop_gradient(coarse - (coarse - x) - x)
 
     def matmul(a, b):
         products.append(a.shape)
-        return tf.matmul(rounded(a), rounded(b))
+        return exact(rounded(a), rounded(b))
 
-    monkeypatch.setattr(tf.Tensor, "__matmul__", matmul)
+    assert ops.convert_to_numpy(rounded(ops.array(np.float32(1 + 2**-12)))) == 1
+    monkeypatch.setattr(kind, "__matmul__", matmul)
     yield
     assert products

@@ -3,6 +3,12 @@ import numpy as np
 from keras import ops
 
 MODES = ["additive", "multiplicative"]
+# How to compile a small model for thousands of steps.
+QUICKLY = (
+    {"steps_per_execution": 50, "jit_compile": True}
+    if keras.backend.backend() == "tensorflow"
+    else {}
+)
 PARTS = ("kernel", "u", "s", "v", "context_kernel", "gate_bias", "bias", "bias_kernel")
 
 

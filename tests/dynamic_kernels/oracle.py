@@ -63,7 +63,10 @@ def true_gradients(w, x, c, y):
         if "kernel" in w:
             gradients["kernel"] += d_kernel
         gradients["context_kernel"] += np.outer(ci, d_z)
-    gradients["bias"] += (forward(w, x, c) - y).reshape(-1, len(w["v"])).sum(axis=0)
+    residuals = (forward(w, x, c) - y).reshape(len(x), -1, len(w["v"])).sum(axis=1)
+    gradients["bias"] += residuals.sum(axis=0)
+    if "bias_kernel" in w:
+        gradients["bias_kernel"] += c.T @ residuals
     return {name: value / len(x) for name, value in gradients.items()}
 
 

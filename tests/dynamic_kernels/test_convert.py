@@ -31,6 +31,16 @@ def images():
     return keras.Sequential(stack), normal(4, 6, 6, 2)
 
 
+def decoder():
+    volume = keras.Input((3, 3, 2, 2))
+    h = layers.Reshape((2, 2, 4))(layers.Conv3D(4, 2, activation="tanh")(volume))
+    h = layers.Conv2DTranspose(3, (2, 3), strides=2, output_padding=1)(h)
+    h = layers.MultiHeadAttention(2, 3)(h, h)
+    h = layers.MultiHeadAttention(1, 2, attention_axes=2)(h, h)
+    h = layers.Conv1DTranspose(2, 3, padding="same")(layers.Reshape((-1, 3))(h))
+    return keras.Model(volume, h), normal(4, 3, 3, 2, 2)
+
+
 def text():
     tokens = keras.Input((None,), dtype="int32")
     h = layers.Embedding(9, 6, mask_zero=True)(tokens)
@@ -65,18 +75,19 @@ def class_modules(model, folder):
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("make", [images, text, branches])
+@pytest.mark.parametrize("make", [images, decoder, text, branches])
 def test_there_and_back(make, mode, tmp_path):
     model, x = make()
     stirred(model)
     before, expected = model.get_weights(), model(x)
-    dynamic = dk.contextualize(model, 3, mode=mode, dynamic_bias=True)
+    dynamic = dk.contextualize(model, 3, mode=mode)
     assert_close(dynamic(with_context(x, C)), expected, 1e-4)
     assert dk.orthogonality_error(dynamic) < 1e-5
+    assert not [w.path for w in dynamic.weights if w.name == "kernel"]
 
     stirred(dynamic)
     adapted = dynamic(with_context(x, np.tile(C[0], (4, 1))))
-    assert not np.allclose(keras.tree.flatten(adapted)[0], keras.tree.flatten(expected)[0])
+    assert not keras.ops.allclose(keras.tree.flatten(adapted)[0], keras.tree.flatten(expected)[0])
     assert_close(model.get_weights(), before, 0)
 
     plain = dk.specialize(dynamic, C[0])
@@ -91,9 +102,11 @@ def test_shared_layers_stay_shared():
 
 
 def test_a_warning_gives_the_converted_share_and_names_the_largest_layers_left():
-    # 76 and 192 of the 360 weights.
-    with pytest.warns(UserWarning, match=r"74.4% .* grouped \(.*`groups`.* norm \(Batch[^`]*$"):
-        dk.contextualize(images()[0], 3)
+    depthwise = layers.DepthwiseConv2D(3, name="depthwise")
+    stack = [keras.Input((4, 4, 2)), layers.BatchNormalization(name="norm"), depthwise]
+    # 12 of the 40 weights.
+    with pytest.warns(UserWarning, match=r"30.0% .* depthwise \(.*counterpart.* norm \(Batch"):
+        dk.contextualize(keras.Sequential([*stack, layers.Dense(4)]), 3)
     norms = [layers.LayerNormalization() for _ in range(40)]
     with pytest.warns(UserWarning, match=r"3.6% .* and 37 more. `dk.Adapter`") as caught:
         dk.contextualize(keras.Sequential([keras.Input((2,)), *norms, layers.Dense(2)]), 3)
@@ -116,7 +129,7 @@ def test_a_warning_says_when_a_penalty_changes(penalty, options, warns, recwarn)
         any("penalties" in str(w.message) and "Adapter" in str(w.message) for w in recwarn) == warns
     )
     model.trainable = not options.get("freeze")
-    assert np.isclose(sum(dynamic.losses), sum(model.losses)) != warns
+    assert bool(keras.ops.isclose(sum(dynamic.losses), sum(model.losses))) != warns
 
 
 @pytest.mark.parametrize("make", [images, text, branches])
@@ -195,13 +208,13 @@ def test_freeze_trains_the_context_weights_alone_even_after_a_reload(tmp_path):
         moved = {
             w.name for w, old in zip(each.weights, before, strict=True) if (w.numpy() != old).any()
         }
-        assert moved == {"embeddings", "context_kernel", "gate_bias"}
+        assert moved == {"embeddings", "context_kernel", "gate_bias", "bias_kernel"}
     assert model.trainable and len(model.trainable_weights) == 7
-    frozen.trainable = False
     frozen.trainable = True
     assert frozen.get_layer("head").u.trainable
 
 
+@pytest.mark.slow
 def test_specialize_folds_encoders_and_loads_without_the_package(tmp_path):
     x = keras.Input((8, 20), name="x")
     user, age = keras.Input((), dtype="int32", name="user"), keras.Input((1,), name="age")
@@ -242,6 +255,16 @@ def test_specialize_keeps_masks_flowing_through_recurrent_layers(tmp_path):
     assert_close(plain(TOKENS), model([TOKENS, np.tile(C[0], (4, 1))]))
 
 
+@pytest.mark.parametrize("options", [{}, {"strides": 2, "padding": "same", "output_padding": 1}])
+def test_specialize_keeps_a_transposed_convolution_as_two_thin_ones(options):
+    layer = dk.DynamicConv2DTranspose(9, 3, rank=2, **options)
+    model, x = stirred(model_of(layer, (3, 4, 5), (3,))), normal(4, 3, 4, 5)
+    plain = dk.specialize(model, C[0])
+    assert [each.filters for each in plain.layers[1:]] == [2, 9]
+    assert_close(plain(x), model([x, np.tile(C[0], (4, 1))]))
+
+
+@pytest.mark.backend("tensorflow")
 def test_specialize_folds_a_vocabulary():
     x, city = keras.Input((5,)), keras.Input((), dtype="string")
     c = layers.Embedding(3, 2)(layers.StringLookup(vocabulary=["Ghent", "Pune"])(city))

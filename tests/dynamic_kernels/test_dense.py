@@ -1,7 +1,6 @@
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.datasets import load_digits
@@ -9,7 +8,7 @@ from sklearn.datasets import load_digits
 import dynamic_kernels as dk
 
 from . import oracle
-from .helpers import MODES, assert_close, model_of, normal, stirred, weights_of
+from .helpers import MODES, QUICKLY, assert_close, model_of, normal, stirred, weights_of
 
 sizes = st.integers(1, 9)
 
@@ -52,7 +51,10 @@ def test_svd_dense_is_the_product_of_its_factors():
     assert_close(layer.kernel_for(), kernel)
 
 
+@pytest.mark.backend("tensorflow")
 def test_sparse_inputs_give_what_dense_ones_do():
+    import tensorflow as tf
+
     x, c = np.eye(4, 6, dtype="float32"), np.eye(4, 2, dtype="float32")
     sparse_x, sparse_c = tf.sparse.from_dense(x), tf.sparse.from_dense(c)
     layer, static = dk.DynamicDense(3, residual=True), dk.SVDDense(3)
@@ -75,14 +77,28 @@ def test_the_mask_of_x_passes_through():
     assert_close(model([np.array([[3, 4, 0, 0]]), context]), model([np.array([[3, 4]]), context]))
 
 
-def test_regularizers_apply_to_s_and_to_the_context_kernel():
+def test_regularizers_apply_to_s_and_to_the_contexts_kernels():
     layer = dk.DynamicDense(
         4, kernel_regularizer=keras.regularizers.L2(2), context_regularizer=keras.regularizers.L1(3)
     )
     layer([normal(2, 5), normal(2, 3)])
     w = weights_of(stirred(layer))
-    expected = 2 * np.sum(w["s"] ** 2) + 3 * np.abs(w["context_kernel"]).sum()
-    assert float(sum(layer.losses)) == pytest.approx(expected, rel=1e-5)
+    steering = np.abs(w["context_kernel"]).sum() + np.abs(w["bias_kernel"]).sum()
+    assert_close(sum(layer.losses), 2 * np.sum(w["s"] ** 2) + 3 * steering)
+
+
+@pytest.mark.parametrize(
+    "options, shifts",
+    [
+        ({}, True),
+        ({"use_bias": False}, False),
+        ({"dynamic_bias": False}, False),
+        ({"use_bias": False, "dynamic_bias": True}, True),
+    ],
+)
+def test_a_layer_with_a_bias_lets_the_context_shift_its_output(options, shifts):
+    y = dk.DynamicDense(4, **options)([np.zeros((2, 5), "float32"), normal(2, 3)])
+    assert keras.ops.convert_to_numpy(y).any() == shifts
 
 
 @pytest.mark.parametrize(
@@ -183,6 +199,7 @@ def test_wrong_widths_and_a_needless_context():
         dk.SVDDense(4, mode="additive")
 
 
+@pytest.mark.slow
 def test_defaults_carry_a_signal_through_ten_layers():
     pixels, labels = load_digits(return_X_y=True)
     order = np.random.default_rng(0).permutation(len(labels))
@@ -193,11 +210,12 @@ def test_defaults_carry_a_signal_through_ten_layers():
     model = keras.Model(inputs, dk.DynamicDense(10, "softmax")([h, c]))
     model.compile("adam", "sparse_categorical_crossentropy")
     model.fit([part[:1408] for part in data], labels[:1408], epochs=10, verbose=0)
-    predicted = np.argmax(model([part[1408:] for part in data]), axis=1)
+    predicted = model.predict_on_batch([part[1408:] for part in data]).argmax(axis=1)
     assert np.mean(predicted == labels[1408:]) > 0.9
 
 
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.slow
 def test_one_unit_reaches_large_weights_as_fast_as_dense(mode):
     x, c = normal(3200, 32), normal(3200, 4)
     y = x @ normal(32, 1)
@@ -206,6 +224,6 @@ def test_one_unit_reaches_large_weights_as_fast_as_dense(mode):
         (keras.Sequential([keras.layers.Dense(1)]), x),
         (model_of(dk.DynamicDense(1, mode=mode), (32,), (4,)), [x, c]),
     ):
-        model.compile("adam", "mse", steps_per_execution=100, jit_compile=True)
+        model.compile("adam", "mse", **QUICKLY)
         errors.append(model.fit(inputs, y, epochs=25, verbose=0).history["loss"][-1])
     assert errors[1] < errors[0] < np.var(y) / 2

@@ -1,12 +1,13 @@
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
+from keras import ops
 
 import dynamic_kernels as dk
-from dynamic_kernels.retraction import nearest_orthonormal
+from dynamic_kernels.orthogonal.retraction import nearest_orthonormal
 
-from . import oracle, second_order
+from . import oracle
+from .autodiff import differences, gradient, tensor, with_weights
 from .helpers import MODES, assert_close, model_of, normal, stirred, weights_of
 
 SHAPES = {"tall": (9, 7, 4), "square": (5, 5, 5), "wide": (3, 2, 6), "one unit": (6, 1, 4)}
@@ -25,19 +26,27 @@ def problem(shape, batch=5, middle=(), **options):
     return stirred(layer), x, c, y
 
 
+def loss_of(layer, at, y, **call):
+    """`at` holds x, c and the weights by name."""
+    weights = [at[w.name] for w in layer.trainable_weights]
+    residuals = with_weights(layer, weights, [at["x"], at["c"]], **call) - tensor(y)
+    return ops.sum(residuals**2) / ops.cast(2 * ops.shape(y)[0], residuals.dtype)
+
+
 def gradients(layer, x, c, y, scale=1.0, **call):
-    x, c = tf.convert_to_tensor(x), tf.convert_to_tensor(c)
-    sources = {w.name: w for w in layer.trainable_weights} | {"x": x, "c": c}
-    with tf.GradientTape() as tape:
-        tape.watch([x, c])
-        total = scale * tf.reduce_sum((layer([x, c], **call) - y) ** 2) / 2
-        loss = total / tf.cast(tf.shape(x)[0], total.dtype)
-    return tape.gradient(loss, sources)
+    at = {w.name: ops.cast(w, w.dtype) for w in layer.trainable_weights} | {"x": x, "c": c}
+    return gradient(lambda at: scale * loss_of(layer, at, y, **call), at)
+
+
+def as_arrays(tensors):
+    return keras.tree.map_structure(ops.convert_to_numpy, tensors)
 
 
 def step(layer, optimizer, x, c, y):
     found = gradients(layer, x, c, y)
-    optimizer.apply([found[w.name] for w in layer.trainable_weights], layer.trainable_weights)
+    optimizer.apply(
+        [ops.stop_gradient(found[w.name]) for w in layer.trainable_weights], layer.trainable_weights
+    )
 
 
 @every_shape
@@ -73,7 +82,7 @@ def test_the_finite_step_survives_a_gpus_rounded_products(mode, alpha, tf32):
     w = weights_of(stirred(layer))
     w |= {name: nearest_orthonormal(w[name]) for name in "uv"}
     stepped = oracle.paper_step(w, *(part.astype("float64") for part in data), alpha, alpha)
-    found = gradients(layer, *data)
+    found = as_arrays(gradients(layer, *data))
     for name in w:
         expected = (w[name] - stepped[name]) / alpha
         assert np.linalg.norm(found[name] - expected) < 0.01 * np.linalg.norm(expected), name
@@ -100,7 +109,7 @@ def test_the_paper_rule_is_the_limit_of_the_finite_step(shape, mode):
 @every_shape
 @both_modes
 def test_the_weighted_rule_is_the_least_squares_average(shape, mode):
-    layer, *data = problem(shape, middle=(2,), mode=mode)
+    layer, *data = problem(shape, middle=(2,), mode=mode, update="weighted")
     expected = oracle.weighted_direction(weights_of(layer), *data)
     assert_close(gradients(layer, *data)["s"], expected, 1e-10)
 
@@ -108,34 +117,19 @@ def test_the_weighted_rule_is_the_least_squares_average(shape, mode):
 @every_shape
 @both_modes
 @pytest.mark.parametrize("residual", [False, True])
-def test_the_chain_rule_matches_finite_differences(shape, mode, residual):
-    options = {"mode": mode, "update": "chain", "orthogonal": False, "dynamic_bias": True}
-    layer, x, c, y = problem(shape, 3, (2,), residual=residual, **options)
+def test_the_default_gradients_match_finite_differences_of_the_oracle(shape, mode, residual):
+    layer, x, c, y = problem(shape, 3, (2,), mode=mode, residual=residual)
     w = weights_of(layer)
     found = gradients(layer, x, c, y)
     for name, values in (w | {"x": x, "c": c}).items():
-        expected = np.zeros_like(values)
-        for index in np.ndindex(values.shape):
-            for sign in (1, -1):
-                values[index] += sign * 1e-6
-                expected[index] += sign * oracle.loss(w, x, c, y) / 2e-6
-                values[index] -= sign * 1e-6
-        assert_close(found[name], expected, 1e-6)
+        assert_close(found[name], differences(lambda: oracle.loss(w, x, c, y), values), 1e-6)
 
 
-@every_shape
-@pytest.mark.parametrize("batch", [1, 20])
-def test_the_factors_get_tangent_gradients(shape, batch):
-    layer, *data = problem(shape, batch)
-    w = weights_of(layer)
-    found, raw = gradients(layer, *data), oracle.true_gradients(w, *data)
-    for name in "uv":
-        assert_close(found[name], oracle.tangent(w[name], raw[name]), 1e-10)
+@pytest.mark.backend("tensorflow")
+def test_an_unknown_batch_size_picks_the_finite_steps_path_at_run_time():
+    import tensorflow as tf
 
-
-@pytest.mark.parametrize("options", [{}, {"update": "paper", "step_size": 0.01}])
-def test_an_unknown_batch_size_picks_its_path_at_run_time(options):
-    layer, *_ = problem((80, 70, 64), **options)
+    layer, *_ = problem((80, 70, 64), update="paper", step_size=0.01)
     specs = [tf.TensorSpec((None, width), "float64") for width in (80, 3, 70)]
     traced = tf.function(lambda *data: gradients(layer, *data), input_signature=specs)
     for batch in (4, 100):
@@ -154,7 +148,7 @@ def test_every_rule_is_linear_in_the_loss(mode, update):
 @pytest.mark.parametrize("update", ["weighted", "paper"])
 def test_closed_gates_leave_the_gradient_finite(update):
     layer, x, c, y = problem(SHAPES["tall"], mode="multiplicative", update=update)
-    assert all(np.isfinite(g).all() for g in gradients(layer, x, 1e5 * c, y).values())
+    assert all(np.isfinite(g).all() for g in as_arrays(gradients(layer, x, 1e5 * c, y)).values())
 
 
 @both_modes
@@ -163,14 +157,17 @@ def test_the_context_of_a_padded_step_counts_in_no_average(mode, update):
     layer, x, _, y = problem(SHAPES["tall"], 2, (4,), mode=mode, update=update)
     c = normal(2, 4, 3, dtype="float64")
     mask = np.array([[True, True, True, False]] * 2)
-    y[:, 3] = layer([x, c])[:, 3]
+    y[:, 3] = as_arrays(layer([x, c]))[:, 3]
     padded = gradients(layer, x, c, y, mask=mask)
     assert_close(padded["s"], gradients(layer, x[:, :3], c[:, :3], y[:, :3])["s"], 1e-10)
 
 
+@pytest.mark.backend("tensorflow")
 @both_modes
 @pytest.mark.parametrize("options", [{}, {"update": "paper", "step_size": 0.01}])
 def test_no_tensor_is_a_kernel_per_sample_or_square_in_a_long_side(mode, options):
+    import tensorflow as tf
+
     layer, *data = problem((101, 83, 17), 7, mode=mode, **options)
     optimizer = keras.optimizers.Adam()
     optimizer.build(layer.trainable_weights)
@@ -179,15 +176,49 @@ def test_no_tensor_is_a_kernel_per_sample_or_square_in_a_long_side(mode, options
     assert max(sizes) == 101 * 17
 
 
-@pytest.mark.parametrize("form", second_order.FORMS)
-def test_second_derivatives_match_finite_differences(form):
-    second_order.check(form)
+@pytest.mark.backend("tensorflow")
+@both_modes
+def test_on_tensorflow_a_default_layer_runs_through_a_custom_gradient(mode):
+    import tensorflow as tf
+
+    layer, x, c, _ = problem(SHAPES["tall"], mode=mode)
+    graph = tf.function(lambda: layer([x, c])).get_concrete_function().graph
+    assert any("_gradient_op_type" in op.node_def.attr for op in graph.get_operations())
 
 
+@pytest.mark.slow
+@both_modes
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"update": "weighted"}, {"update": "paper"}, {"update": "paper", "step_size": 0.1}],
+)
+def test_second_derivatives_match_finite_differences(mode, options):
+    layer, x, c, y = problem((3, 2, 2), 2, mode=mode, **options)
+    w = weights_of(layer)
+    arrays = w | {"x": x, "c": c}
+    pairs = [("c", "c"), ("x", "c"), ("c", "x")]
+    if not options:
+        pairs += [("c", "s"), ("c", "context_kernel"), ("u", "x"), ("v", "c"), ("u", "v")]
+    for first, second in pairs:
+        along = normal(*arrays[first].shape, seed=3, dtype="float64")
+
+        def ours(at, first=first, along=along):
+            return ops.sum(gradient(lambda at: loss_of(layer, at, y), at)[first] * tensor(along))
+
+        def theirs(first=first, along=along):
+            slopes = differences(lambda: oracle.loss(w, x, c, y), arrays[first], 1e-4)
+            return np.sum(slopes * along)
+
+        expected = differences(theirs, arrays[second], 1e-4)
+        assert_close(gradient(ours, arrays)[second], expected, 1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.backend("tensorflow")
 @both_modes
 def test_shaps_deep_explainer_adds_up_to_the_prediction(mode):
     shap = pytest.importorskip("shap")
-    model = stirred(model_of(dk.DynamicDense(1, mode=mode, dynamic_bias=True), (5,), (3,)))
+    model = stirred(model_of(dk.DynamicDense(1, mode=mode), (5,), (3,)))
     background, rows = ([normal(count, 5), normal(count, 3)] for count in (20, 4))
     values = shap.DeepExplainer(model, background).shap_values(rows, check_additivity=False)
     total = sum(np.sum(part, axis=1) for part in values)

@@ -1,21 +1,22 @@
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
+from keras import ops
 
 import dynamic_kernels as dk
-from dynamic_kernels.constraint import Orthonormal
-from dynamic_kernels.retraction import retract
+from dynamic_kernels.orthogonal.constraint import Orthonormal
+from dynamic_kernels.orthogonal.retraction import retract
 
 from . import oracle
+from .autodiff import BACKEND, tensor
 from .helpers import MODES, assert_close, model_of, normal, weights_of
 from .test_gradient import SHAPES, problem, step
 
 
 def error_of(x):
-    x = np.asarray(x, "float64")
+    x = ops.convert_to_numpy(x).astype("float64")
     gram = x.T @ x if len(x) >= x.shape[1] else x @ x.T
     return np.abs(gram - np.eye(len(gram))).max()
 
@@ -25,50 +26,57 @@ def orthonormal(rows, columns):
     return left @ right
 
 
+class Watch(keras.layers.Layer):
+    """Keeps the largest error that any step has begun with, so that `fit` can run many at once."""
+
+    def __init__(self, factors):
+        super().__init__()
+        self.factors = lambda: factors
+        self.worst = self.add_weight(shape=(), initializer="zeros", trainable=False)
+
+    def call(self, y):
+        for factor in map(ops.stop_gradient, self.factors()):
+            tall = factor if factor.shape[0] >= factor.shape[1] else ops.transpose(factor)
+            error = ops.abs(ops.transpose(tall) @ tall - ops.eye(tall.shape[1]))
+            self.worst.assign(ops.maximum(self.worst, ops.max(error)))
+        return y
+
+
 def worst_error(optimizer, steps, widths=(12, 16, 1), rank=None, xla=False):
     """The largest error after any step, on a target that keeps the factors moving."""
     h, c = inputs = [keras.Input((widths[0],)), keras.Input((3,))]
-    h = dk.DynamicDense(widths[1], "relu", rank=rank)([h, c])
-    model = keras.Model(inputs, dk.DynamicDense(widths[2], mode="multiplicative")([h, c]))
-    factors = [w for w in model.weights if w.name in ("u", "v")]
-    optimizer.build(model.trainable_weights)
-
-    @tf.function(jit_compile=xla)
-    def train():
-        worst = 0.0
-        for index in tf.range(steps):
-            x = tf.random.stateless_normal((16, widths[0]), (index, 0))
-            c = tf.random.stateless_normal((16, 3), (index, 1))
-            y = x[:, :1] * c[:, :1] + x[:, 1:2] * tf.sin(tf.cast(index, "float32") / 100)
-            with tf.GradientTape() as tape:
-                loss = tf.reduce_mean(tf.abs(model([x, c]) - y))
-            optimizer.apply(tape.gradient(loss, model.trainable_weights))
-            for w in factors:
-                wide = w.shape[0] < w.shape[1]
-                gram = tf.matmul(w, w, transpose_a=not wide, transpose_b=wide)
-                worst = tf.maximum(worst, tf.reduce_max(tf.abs(gram - tf.eye(min(w.shape)))))
-        return worst
-
-    worst = float(train())
+    layers = [dk.DynamicDense(widths[1], "relu", rank=rank)]
+    layers.append(dk.DynamicDense(widths[2], mode="multiplicative"))
+    y = layers[1]([layers[0]([h, c]), c])
+    watch = Watch([factor for layer in layers for factor in (layer.u, layer.v)])
+    model = keras.Model(inputs, watch(y))
+    x, c = normal(16 * steps, widths[0]), normal(16 * steps, 3)
+    y = x[:, 0] * c[:, 0] + x[:, 1] * np.sin(np.arange(len(x)) / 1600)
+    many = {"steps_per_execution": 100, "jit_compile": xla} if BACKEND == "tensorflow" else {}
+    model.compile(optimizer, "mae", **many)
+    model.fit([x, c], y, batch_size=16, shuffle=False, verbose=0)
     assert all(np.isfinite(w).all() for w in model.get_weights())
-    return worst
+    return float(watch.worst.numpy())
 
 
 @pytest.mark.parametrize(
     "optimizer, limit",
     [(keras.optimizers.Adam, 0.01), (dk.SVDAdam, 0.1), (dk.SVDSGD, 0.1)],
 )
+@pytest.mark.slow
 def test_the_promise_holds_through_ten_thousand_steps(optimizer, limit):
     assert 0 < worst_error(optimizer(0.01), 10_000) <= limit
 
 
 @pytest.mark.parametrize("optimizer, limit", [(keras.optimizers.Adam, 0.01), (dk.SVDAdam, 0.1)])
+@pytest.mark.slow
 def test_it_holds_as_long_for_a_probed_factor_under_xla(optimizer, limit):
     worst = worst_error(optimizer(0.002), 10_000, widths=(12, 150, 1), rank=130, xla=True)
     assert limit / 10 < worst <= limit
 
 
 @pytest.mark.parametrize("rate, width", [(0.004, 150), (0.002, 600)])
+@pytest.mark.slow
 def test_a_higher_rate_does_not_use_up_the_margin_between_two_probes(rate, width):
     # With a probe at every tenth step, these come close to the limit of 0.1.
     assert worst_error(dk.SVDAdam(rate), 2000, widths=(12, width, 1), rank=140, xla=True) < 0.08
@@ -84,6 +92,7 @@ def test_a_higher_rate_does_not_use_up_the_margin_between_two_probes(rate, width
         lambda: keras.optimizers.Lion(0.01),
     ],
 )
+@pytest.mark.slow
 def test_the_promise_holds_under_any_stock_optimizer(make):
     assert worst_error(make(), 300) <= 0.01
 
@@ -97,37 +106,49 @@ def test_the_promise_holds_under_any_stock_optimizer(make):
         (lambda: dk.SVDAdam(0.03), 0.1),
     ],
 )
+@pytest.mark.slow
 def test_the_promise_holds_where_the_error_is_only_probed(make, limit):
     assert worst_error(make(), 400, widths=(300, 140, 1), rank=160) <= limit
 
 
+@pytest.mark.slow
 @given(st.integers(0, 199), st.integers(1, 199), st.booleans())
 def test_the_probe_finds_one_overlapping_pair(first, distance, wide):
     x = orthonormal(400, 200)
     x[:, first] += 0.0101 * x[:, (first + distance) % 200]
-    assert error_of(Orthonormal()(x.T if wide else x)) < 1e-3
+    assert error_of(Orthonormal()(tensor(x.T if wide else x))) < 1e-3
 
 
 @given(st.integers(1, 12), st.integers(1, 12), st.sampled_from([1e-3, 0.1, 1, 100, 1e4]))
 def test_retraction_finds_the_nearest_point_after_a_step_of_any_size(rows, columns, size):
     moved = orthonormal(rows, columns) + size * normal(rows, columns, seed=1, dtype="float64")
     left, _, right = np.linalg.svd(moved, full_matrices=False)
-    assert_close(retract(tf.constant(moved), 1e-9), left @ right, 1e-6)
+    assert_close(retract(tensor(moved), 1e-9), left @ right, 1e-6)
 
 
 @pytest.mark.parametrize("shape", [(40, 30), (128, 128), (150, 130), (130, 150)])
 @pytest.mark.parametrize("size", [1e-3, 0.1, 1e4])
 def test_the_constraint_keeps_the_promise_after_a_step_of_any_size(shape, size):
-    moved = Orthonormal()(tf.constant(orthonormal(*shape) + size * normal(*shape, seed=1)))
+    moved = Orthonormal()(tensor(orthonormal(*shape) + size * normal(*shape, seed=1)))
     assert moved.shape == shape
     assert error_of(moved) <= 0.01
+
+
+@pytest.mark.parametrize("wide", [False, True])
+def test_small_overlaps_that_add_up_along_one_direction_do_not_turn_it_over(wide):
+    x, direction = orthonormal(500, 400), np.full((400, 1), 0.05, "float32")
+    stretched = x + 1.3 * (x @ direction) @ direction.T
+    assert 0.01 < error_of(stretched) < 0.015
+    found = ops.convert_to_numpy(Orthonormal()(tensor(stretched.T if wide else stretched)))
+    assert error_of(found) <= 0.01
+    assert (x @ direction).T @ (found.T if wide else found) @ direction > 0.5
 
 
 def test_rounded_products_do_not_wipe_out_a_small_step(tf32):
     x = orthonormal(400, 8)
     step = 1e-5 * oracle.tangent(x, normal(400, 8, seed=1))
-    taken = Orthonormal()(tf.constant(x + step)) - Orthonormal()(tf.constant(x))
-    assert np.linalg.norm(taken - step) < 0.2 * np.linalg.norm(step)
+    taken = Orthonormal()(tensor(x + step)) - Orthonormal()(tensor(x))
+    assert np.linalg.norm(ops.convert_to_numpy(taken) - step) < 0.2 * np.linalg.norm(step)
 
 
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
@@ -166,13 +187,14 @@ def test_other_weights_move_as_under_the_parent(ours, parent, options):
     for optimizer in (ours(0.1, retraction="cayley", **options), parent(0.1, **options)):
         variable = keras.Variable(normal(4, 3), constraint=keras.constraints.NonNeg())
         for seed in range(3):
-            optimizer.apply([tf.constant(normal(4, 3, seed=seed))], [variable])
+            optimizer.apply([tensor(normal(4, 3, seed=seed))], [variable])
         results.append(variable.numpy())
     np.testing.assert_array_equal(*results)
 
 
 @pytest.mark.parametrize("optimizer", [dk.SVDAdam, dk.SVDSGD])
 @pytest.mark.parametrize("use_ema", [False, True])
+@pytest.mark.slow
 def test_fit_returns_with_the_factors_restored(optimizer, use_ema):
     model = model_of(dk.DynamicDense(6), (10,), (3,))
     model.compile(optimizer(0.02, use_ema=use_ema), "mse")
@@ -180,6 +202,21 @@ def test_fit_returns_with_the_factors_restored(optimizer, use_ema):
     assert dk.orthogonality_error(model) < 1e-6
 
 
+@pytest.mark.parametrize("scaled", [False, True])
+@pytest.mark.slow
+def test_fit_puts_the_factors_right_after_a_stock_optimizers_ema(scaled):
+    model = model_of(dk.DynamicDense(6), (10,), (3,))
+    adam = keras.optimizers.Adam(0.05, use_ema=True)
+    model.compile(keras.optimizers.LossScaleOptimizer(adam) if scaled else adam, "mse")
+    model.fit([normal(3200, 10), normal(3200, 3)], normal(3200, 6), verbose=0)
+    averages = {v.name.split("_")[-2]: v.numpy() for v in adam.variables if "average" in v.name}
+    assert error_of(averages["u"]) > 0.1
+    left, _, right = np.linalg.svd(averages["u"], full_matrices=False)
+    assert_close([model.layers[-1].u, model.layers[-1].s], [left @ right, averages["s"]])
+    assert dk.orthogonality_error(model) < 1e-6
+
+
+@pytest.mark.slow
 def test_early_stopping_brings_back_the_weights_that_it_validated_with_their_error():
     model = model_of(dk.DynamicDense(140, rank=136), (10,), (3,))
     model.compile(dk.SVDAdam(), "mse")

@@ -7,9 +7,10 @@ import pytest
 import dynamic_kernels as dk
 
 from . import oracle
-from .helpers import MODES, assert_close, model_of, normal, stirred, weights_of
+from .helpers import MODES, QUICKLY, assert_close, model_of, normal, stirred, weights_of
 
 LAYERS = {"Dense": ((4,), (5,)), "Conv1D": ((4, 2), (6, 5)), "Conv2D": ((4, (2, 3)), (6, 4, 5))}
+LAYERS |= {"Conv2DTranspose": ((4, (2, 3), 2), (3, 2, 5))}
 every_layer = pytest.mark.parametrize("name", LAYERS)
 
 
@@ -57,6 +58,8 @@ def test_the_regularizer_and_constraint_are_the_kernels_and_survive_a_config(nam
 def test_kernel_for_and_specialize_include_the_shared_kernel(name, mode):
     layer, model, x = built(name, mode=mode, dynamic_bias=True, kernel_constraint="non_neg")
     c, w = normal(3), weights_of(stirred(layer))
+    if "Transpose" in name:
+        w["kernel"] = w["kernel"].swapaxes(-1, -2)
     assert_close(layer.kernel_for(c[None])[0], oracle.kernel(w, c))
     plain = dk.specialize(model, c)
     assert_close(plain(x), model([x, np.tile(c, (8, 1))]))
@@ -84,6 +87,7 @@ def test_other_layers_refuse_it(kind):
 
 
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.slow
 def test_under_plain_adam_it_learns_a_rule_per_id_better_than_the_concatenation(mode):
     x, ids = normal(2048, 6), np.arange(2048) % 8
     y = (x * normal(8, 6, seed=1)[ids]).sum(axis=1)
@@ -95,6 +99,6 @@ def test_under_plain_adam_it_learns_a_rule_per_id_better_than_the_concatenation(
         inputs = [keras.Input((6,)), keras.Input((), dtype="int32")]
         h = layer([inputs[0], keras.layers.Embedding(8, 8)(inputs[1])])
         model = keras.Model(inputs, keras.layers.Dense(1)(h))
-        model.compile("adam", "mse", steps_per_execution=64, jit_compile=True)
+        model.compile("adam", "mse", **QUICKLY)
         errors.append(model.fit([x, ids], y, epochs=30, verbose=0).history["loss"][-1])
     assert errors[1] < errors[0] / 2

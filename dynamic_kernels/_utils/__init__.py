@@ -1,0 +1,1 @@
+"""Checks, tensor helpers and type names that the whole package uses."""

@@ -1,0 +1,1 @@
+"""Giving a trained model a context, and taking the context out again."""

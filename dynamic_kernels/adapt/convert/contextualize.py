@@ -1,0 +1,296 @@
+"""From a trained model to a context-aware one."""
+
+import math
+from collections.abc import Iterable
+
+import keras
+import numpy as np
+
+from ..._utils import checks
+from ..._utils.aliases import Args, Config, Kwargs, Regularizer
+from ..._utils.tensors import Tensor, to_numpy
+from ...core.kernel import FactoredKernel
+from ...core.modulation import Mode, modulation_for
+from ...core.rank import derived_rank
+from ...core.updates import UPDATES, Update
+from ...layers.attention import DynamicMultiHeadAttention
+from ...layers.base import FactoredLayer
+from ...layers.bidirectional import Bidirectional
+from ..copying import rebuilt
+from .counterparts import DYNAMIC_FOR, matched, shared_config, stock_weights
+from .findings import Findings
+from .graph import Copies, Values, fresh_input, graph_of, replay, required_graph
+from .masks import makes_a_mask, without_mask
+
+
+def contextualize(
+    model: keras.Model,
+    context: int | keras.KerasTensor,
+    *,
+    layers: Iterable[str | keras.layers.Layer] | None = None,
+    freeze: bool = False,
+    rank: int | None = None,
+    rank_factor: float | None = None,
+    mode: Mode = "additive",
+    dynamic_bias: bool | None = None,
+    orthogonal: bool = True,
+    update: Update = "chain",
+    context_regularizer: Regularizer = None,
+) -> keras.Model:
+    """Return a copy of a trained model that also takes a context.
+
+    Each `Dense`, convolution, `LSTM`, `GRU`, `Bidirectional` and `MultiHeadAttention` that has
+    a dynamic counterpart becomes that, with the singular value decomposition of its kernels as
+    the factors. At full rank the copy starts out equal to the original, whatever the context. It
+    warns if a layer with weights could not be converted, if a rank cuts a kernel short, and if a
+    penalty changes its meaning. `Adapter` has none of these limits.
+
+    Args:
+        model: A functional or built Sequential model. It is not changed.
+        context: A width, for a new input named `"context"`, or a Keras tensor such as an
+            embedding of a `keras.Input`. The new inputs follow the model's own, or join its dict.
+        layers: The layers to convert, or their names; by default all that can be. A nested
+            model stands for all its layers.
+        freeze: Train only the context weights, and any encoder behind `context`.
+        rank: Keep at most this many singular values per kernel; by default all.
+        rank_factor: The same as a multiple of each kernel's `rank_bound`.
+        mode: How a context c changes a kernel's singular values s: `"additive"` for `s + c Λ`, or
+            `"multiplicative"` for `s * sigmoid(c Λ + β)`.
+        dynamic_bias: Whether each converted layer adds `c @ bias_kernel`, an offset per context.
+            By default those that have a bias do.
+        orthogonal: Whether to keep the factors U and V orthonormal in further training.
+        update: The gradient that s gets, as in `DynamicDense`. By default the true one.
+        context_regularizer: A regularizer for Λ and `bias_kernel`.
+
+    Returns:
+        A new model, not compiled.
+
+    Examples:
+        >>> import keras, dynamic_kernels as dk
+        >>> model = keras.Sequential([keras.Input((14,)), keras.layers.Dense(64)])
+        >>> aware = dk.contextualize(model, 8)
+        >>> aware.input_shape, type(aware.layers[-1]).__name__
+        ([(None, 14), (None, 8)], 'DynamicDense')
+    """
+    graph = required_graph(model, "contextualize")
+    if not isinstance(context, keras.KerasTensor):
+        width = checks.whole_number("context", context)
+        context = keras.Input((width,), name="context")
+    checks.known_width("context", context.shape)
+    checks.rank_or_factor(rank, rank_factor)
+    conversion = _Conversion(
+        chosen=_chosen(graph, layers),
+        freeze=freeze,
+        rank=None if rank is None else checks.whole_number("rank", rank),
+        rank_factor=checks.positive_or_none("rank_factor", rank_factor),
+        options={
+            "mode": modulation_for(mode).mode,
+            "update": checks.one_of("update", update, UPDATES),
+            "dynamic_bias": dynamic_bias,
+            "orthogonal": orthogonal,
+            "context_regularizer": context_regularizer,
+            "context_only": freeze,
+        },
+    )
+    sources = keras.utils.get_source_inputs(context)
+    taken = {tensor.name for tensor in graph.inputs} & {tensor.name for tensor in sources}
+    if taken:
+        raise ValueError(
+            "The context must come from new inputs with names of their own: pass "
+            f"`keras.Input(shape, name=...)` as `context`. Received: inputs named {sorted(taken)}"
+        )
+    converted = rebuilt(model, lambda: _converted(graph, context, conversion))
+    conversion.findings.report(model)
+    return converted
+
+
+def _converted(
+    graph: keras.Model, context: keras.KerasTensor, conversion: "_Conversion"
+) -> keras.Model:
+    inputs = keras.tree.map_structure(fresh_input, graph.input)
+    outputs = conversion.run(graph, inputs, context)
+    conversion.findings.require_a_conversion()
+    sources = keras.utils.get_source_inputs(context)
+    if isinstance(inputs, dict):
+        inputs = {**inputs, **{tensor.name: tensor for tensor in sources}}
+    else:
+        inputs = [*(inputs if isinstance(inputs, list | tuple) else [inputs]), *sources]
+    return keras.Model(inputs, outputs, name=graph.name)
+
+
+def _all_layers(layer: keras.layers.Layer) -> list[keras.layers.Layer]:
+    nested = layer.layers if isinstance(layer, keras.Model) else []
+    return [layer, *(each for child in nested for each in _all_layers(child))]
+
+
+def _chosen(graph: keras.Model, wanted: Iterable[str | keras.layers.Layer] | None) -> set[int]:
+    everything = _all_layers(graph)[1:]
+    if wanted is None:
+        return set(map(id, everything))
+    chosen: set[int] = set()
+    for entry in [wanted] if isinstance(wanted, str | keras.layers.Layer) else wanted:
+        found = [layer for layer in everything if entry is layer or entry == layer.name]
+        if not found:
+            names = [layer.name for layer in everything if layer.weights]
+            raise ValueError(f"`layers` must be among the model's, {names}. Received: {entry!r}")
+        chosen.update(id(each) for layer in found for each in _all_layers(layer))
+    return chosen
+
+
+class _Conversion:
+    """One walk over a model and those nested in it."""
+
+    def __init__(
+        self,
+        chosen: set[int],
+        freeze: bool,
+        rank: int | None,
+        rank_factor: float | None,
+        options: Config,
+    ) -> None:
+        self.chosen, self.freeze, self.options = chosen, freeze, options
+        self.rank, self.rank_factor = rank, rank_factor
+        self.converted: dict[int, keras.layers.Layer] = {}
+        self.findings = Findings()
+        self.copies = Copies(trainable=not freeze)
+        self.context_dim = 0
+        self.masked = False
+
+    def run(self, graph: keras.Model, inputs: Values, context: keras.KerasTensor) -> Values:
+        self.context_dim = context.shape[-1]
+
+        def visit(operation: keras.Operation, args: Args, kwargs: Kwargs) -> Values:
+            self.masked = self.masked or makes_a_mask(operation) or "mask" in kwargs
+            outputs = convert(operation, args, kwargs)
+            recurrent = isinstance(operation, keras.layers.RNN | keras.layers.Bidirectional)
+            if recurrent and self.masked and not operation.supports_masking:
+                return without_mask(outputs)
+            return outputs
+
+        def convert(operation: keras.Operation, args: Args, kwargs: Kwargs) -> Values:
+            if id(operation) in self.converted:
+                return _call(self.converted[id(operation)], context, args, kwargs)
+            inner = graph_of(operation) if isinstance(operation, keras.Model) else None
+            if inner is not None:
+                return self._nested(operation, inner, context, args, kwargs)
+            if id(operation) in self.chosen and operation.weights:
+                try:
+                    layer = self._counterpart(operation)
+                    outputs = _call(layer, context, args, kwargs)
+                except ValueError as refusal:
+                    self.findings.left[operation] = str(refusal).split(". ")[0]
+                else:
+                    self._load(layer, operation)
+                    self.findings.converted.append(operation)
+                    self.converted[id(operation)] = layer
+                    return outputs
+            return self.copies.call(operation, *args, **kwargs)
+
+        return replay(graph, keras.tree.flatten(inputs), visit)
+
+    def _nested(
+        self,
+        model: keras.Model,
+        graph: keras.Model,
+        context: keras.KerasTensor,
+        args: Args,
+        kwargs: Kwargs,
+    ) -> Values:
+        inputs = [fresh_input(tensor) for tensor in graph.inputs]
+        inner_context = keras.Input(batch_shape=context.shape, dtype=context.dtype)
+        outputs = self.run(graph, inputs, inner_context)
+        if not any(id(layer) in self.converted for layer in _all_layers(model)):
+            return self.copies.call(model, *args, **kwargs)
+        nested = keras.Model([*inputs, inner_context], outputs, name=model.name)
+        self.converted[id(model)] = nested
+        return _call(nested, context, args, kwargs)
+
+    def _counterpart(self, stock: keras.layers.Layer) -> keras.layers.Layer:
+        if type(stock) is keras.layers.Bidirectional:
+            return Bidirectional(
+                self._counterpart(stock.forward_layer),
+                stock.merge_mode,
+                backward_layer=self._counterpart(stock.backward_layer),
+                name=stock.name,
+            )
+        if type(stock) not in DYNAMIC_FOR:
+            raise ValueError(f"{type(stock).__name__} has no dynamic counterpart")
+        if stock.quantization_mode:
+            raise ValueError("it is quantized")
+        dynamic = DYNAMIC_FOR[type(stock)]
+        config = shared_config(stock, dynamic)
+        # The trained kernel, with any LoRA update, replaces what these describe.
+        for name in ("kernel_initializer", "recurrent_initializer", "lora_rank", "lora_alpha"):
+            config.pop(name, None)
+        config.pop("use_cudnn", None)
+        ranks = {
+            name: self._rank(*_matrix_shape(stock, name, kernel.shape))
+            for name, (kernel, _) in stock_weights(stock).items()
+        }
+        rank = ranks if len(ranks) > 1 else ranks["kernel"]
+        # A frozen layer's kernel stays frozen, but its new context weights must learn.
+        context_only = self.freeze or not stock.trainable
+        return dynamic(
+            **{**config, **self.options, "trainable": True, "context_only": context_only}, rank=rank
+        )
+
+    def _rank(self, rows: int, columns: int) -> int:
+        rank = self.rank or min(rows, columns)
+        if self.rank_factor is not None:
+            mode = self.options["mode"]
+            rank = derived_rank(rows, columns, self.context_dim, mode, self.rank_factor)
+        return min(rank, rows, columns)
+
+    def _load(self, dynamic: FactoredLayer | Bidirectional, stock: keras.layers.Layer) -> None:
+        if isinstance(dynamic, Bidirectional):
+            self._load(dynamic.forward_layer, stock.forward_layer)
+            self._load(dynamic.backward_layer, stock.backward_layer)
+            return
+        for factored, kernel, bias, row in matched(dynamic, stock):
+            self.findings.note_kernel(stock.name, factored, _factorize(factored, kernel))
+            if factored.bias is not None:
+                factored.bias.assign(to_numpy(bias).reshape(-1, factored.v.shape[0])[row])
+
+
+def _matrix_shape(stock: keras.layers.Layer, name: str, shape: tuple[int, ...]) -> tuple[int, int]:
+    """Attention keeps its heads as an axis; a convolution, its window."""
+    columns = getattr(stock, "filters", shape[-1])
+    if isinstance(stock, keras.layers.MultiHeadAttention):
+        columns = math.prod(shape[2 if name == "output_kernel" else 1 :])
+    return math.prod(shape) // columns, columns
+
+
+def _call(
+    layer: keras.layers.Layer, context: keras.KerasTensor, args: Args, kwargs: Kwargs
+) -> Values:
+    if isinstance(layer, DynamicMultiHeadAttention):
+        return layer(*args, **kwargs, context=context)
+    kwargs = dict(kwargs)
+    x = args[0] if args else kwargs.pop("inputs" if "inputs" in kwargs else "sequences")
+    if isinstance(layer, keras.Model):
+        if "mask" in kwargs:
+            masks = keras.tree.flatten(kwargs.pop("mask"))
+            if any(mask is not None for mask in masks):
+                kwargs["mask"] = [*masks, None]
+        return layer([*keras.tree.flatten(x), context], *args[1:], **kwargs)
+    if (len(args) > 1 or kwargs.get("initial_state") is not None) and "mask" not in kwargs:
+        # Given an initial state, a stock layer overlooks its input's mask. It was trained so.
+        kwargs["inputs_mask"] = [None, None]
+    return layer([x, context], *args[1:], **kwargs)
+
+
+def _factorize(factored: FactoredKernel, kernel: Tensor) -> np.ndarray:
+    """Load the factors, and return all the kernel's singular values."""
+    rows, rank = factored.u.shape
+    matrix = to_numpy(factored.layout.as_matrix(kernel, rows)).astype("float64")
+    u, s, vt = np.linalg.svd(matrix, full_matrices=False)
+    for variable, value in (
+        (factored.u, u[:, :rank]),
+        (factored.s, s[:rank] / factored.modulation.resting_gate),
+        (factored.v, vt[:rank].T),
+    ):
+        variable.assign(np.ascontiguousarray(value, variable.dtype))
+    for steering in (factored.context_kernel, factored.bias_kernel):
+        if steering is not None:
+            steering.assign(np.zeros(steering.shape, steering.dtype))
+    return s

@@ -1,0 +1,95 @@
+"""Walking a model's graph to build another one."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+import keras
+
+from ..._utils.aliases import Args, Kwargs, Nested
+from ..._utils.tensors import Tensor
+from ..copying import copy_state
+
+# What flows along a graph's edges: Keras tensors or, where a walk has them, their values.
+Values: TypeAlias = Nested[Tensor]
+# Given an operation and its arguments in the new graph, returns its outputs there.
+Visit: TypeAlias = Callable[[keras.Operation, Args, Kwargs], Values]
+
+_Structure = TypeVar("_Structure")
+
+
+def graph_of(model: keras.Model) -> keras.Model | None:
+    """The model as a plain functional one, or None if its `call` is code of its own."""
+    if isinstance(model, keras.Sequential) and type(model).call is keras.Sequential.call:
+        if not model.built or not hasattr(model, "inputs"):
+            return None
+        # A nested Sequential has been called twice, so its `output` would be ambiguous.
+        inputs, outputs = (x[0] if len(x) == 1 else x for x in (model.inputs, model.outputs))
+        return keras.Model(inputs, outputs, name=model.name)
+    if not isinstance(model, keras.Function):
+        return None
+    plain = keras.Model(model.input, model.output, name=model.name)
+    return plain if type(model).call is type(plain).call else None
+
+
+def required_graph(model: keras.Model, action: str) -> keras.Model:
+    graph = graph_of(model) if isinstance(model, keras.Model) else None
+    if graph is None:
+        raise ValueError(
+            f"`{action}` needs a functional model, or a Sequential one that is built. For a "
+            "subclassed model, call its layers on `keras.Input` tensors and wrap the result in "
+            f"`keras.Model(inputs, outputs)`, or use `dk.Adapter`. Received: {model!r}"
+        )
+    return graph
+
+
+def fresh_input(tensor: keras.KerasTensor) -> keras.KerasTensor:
+    return keras.Input(batch_shape=tensor.shape, dtype=tensor.dtype, name=tensor.name)
+
+
+def replay(graph: keras.Model, inputs: list[Tensor], visit: Visit) -> Values:
+    """Run `visit` over a model's operations in order, starting from these flat inputs."""
+    calls: list[tuple[keras.Operation, Args, Kwargs, Values]] = []
+
+    def record(operation: keras.Operation, *args: Any, **kwargs: Any) -> Values:
+        outputs = operation(*args, **kwargs)
+        calls.append((operation, args, kwargs, outputs))
+        return outputs
+
+    # `clone_model` is Keras' one public walk of a graph, but it cannot change the inputs.
+    trace = keras.models.clone_model(graph, clone_function=lambda op: op, call_function=record)
+    values = {id(old): new for old, new in zip(trace.inputs, inputs, strict=True)}
+
+    def translated(structure: _Structure) -> _Structure:
+        return keras.tree.map_structure(lambda x: values.get(id(x), x), structure)
+
+    for operation, args, kwargs, outputs in calls:
+        results = keras.tree.flatten(visit(operation, translated(args), translated(kwargs)))
+        values.update(zip(map(id, keras.tree.flatten(outputs)), results, strict=True))
+    return translated(trace.output)
+
+
+class Copies:
+    """Makes one independent copy of each operation, so that shared layers stay shared."""
+
+    def __init__(self, trainable: bool = True) -> None:
+        self._trainable = trainable
+        self._copies: dict[int, keras.Operation] = {}
+
+    def call(self, operation: keras.Operation, *args: Any, **kwargs: Any) -> Values:
+        if id(operation) in self._copies:
+            return self._copies[id(operation)](*args, **kwargs)
+        if not isinstance(operation, keras.layers.Layer):
+            return operation(*args, **kwargs)
+        copy = self._copies[id(operation)] = self._unweighted(operation)
+        if operation.weights and not self._trainable:
+            copy.trainable = False
+        outputs = copy(*args, **kwargs)
+        copy_state(operation, copy)
+        return outputs
+
+    @staticmethod
+    def _unweighted(layer: keras.layers.Layer) -> keras.layers.Layer:
+        if isinstance(layer, keras.layers.Lambda):
+            # It has no weights to keep apart, and its config is marshalled code.
+            return layer
+        return type(layer).from_config(layer.get_config())

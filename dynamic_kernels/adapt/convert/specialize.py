@@ -1,0 +1,212 @@
+"""From a context-aware model to a plain one for a single context."""
+
+import warnings
+from typing import TypeVar, cast
+
+import keras
+import numpy as np
+from keras import ops
+from numpy.typing import ArrayLike
+
+from ..._utils.aliases import Args, Kwargs
+from ..._utils.tensors import to_numpy
+from ...layers.base import FactoredLayer
+from ...layers.bidirectional import Bidirectional
+from ..adapter.model import Adapter, base_arguments
+from ..copying import rebuilt
+from ..nesting import all_layers
+from .fixing import Contexts, Fixed, evaluated, fixed_context, with_fixed_inputs, without_context
+from .folding import Folded
+from .graph import Copies, Values, fresh_input, graph_of, replay, required_graph
+from .masks import makes_a_mask
+
+_Structure = TypeVar("_Structure")
+
+
+def specialize(model: keras.Model, context: Contexts) -> keras.Model:
+    """Return a model of stock Keras layers that equals `model` in one fixed context.
+
+    Whatever depends on the context alone, such as an embedding or a normalization, is computed
+    once. A dense or convolutional kernel stays two thin layers where that has fewer weights.
+    An `Adapter` becomes its merged base. The result loads without this package, unless the model
+    has other custom layers. A subclass of ours with a `call` of its own is such a layer: it stays,
+    with a constant context, and a warning names it.
+
+    Args:
+        model: A functional model, or an `Adapter`. It is not changed.
+        context: One value for the model's last input, or a dict of values by input name. A
+            leading batch axis of size 1 is optional.
+
+    Returns:
+        A new model, not compiled, without the fixed inputs.
+
+    Examples:
+        >>> import keras, dynamic_kernels as dk
+        >>> x, c = keras.Input((14,)), keras.Input((2,))
+        >>> model = keras.Model([x, c], dk.DynamicDense(64)([x, c]))
+        >>> plain = dk.specialize(model, [0.5, -1.0])
+        >>> plain.input_shape, type(plain.layers[-1]).__name__
+        ((None, 14), 'Dense')
+    """
+    if isinstance(model, Adapter) and not _has_own_call(model):
+        return model.merged(cast(ArrayLike, context))
+    graph, walk = required_graph(model, "specialize"), _Specialization()
+    plain = rebuilt(model, lambda: _specialized(graph, context, walk))
+    if walk.kept:
+        warnings.warn(
+            "`specialize` kept these layers, since no stock layer does what their own `call` "
+            f"does. The result needs their classes to load: {', '.join(walk.kept)}",
+            stacklevel=2,
+        )
+    return plain
+
+
+def _specialized(graph: keras.Model, context: Contexts, walk: "_Specialization") -> keras.Model:
+    inputs = with_fixed_inputs(graph, context, single=True)
+    flat = keras.tree.flatten(inputs)
+    free = [tensor for tensor in flat if not isinstance(tensor, Fixed)]
+    outputs = _as_batches(walk.run(graph, flat), free[0])
+    if isinstance(inputs, dict):
+        kept = {key: x for key, x in inputs.items() if not isinstance(x, Fixed)}
+        return keras.Model(kept, outputs, name=graph.name)
+    return keras.Model(free[0] if len(free) == 1 else free, outputs, name=graph.name)
+
+
+def _as_batches(structure: _Structure, batch: keras.KerasTensor) -> _Structure:
+    """Turn fixed values that meet free ones into constants, repeated for every sample."""
+
+    def repeated(item: object) -> object:
+        if not isinstance(item, Fixed):
+            return item
+        value = to_numpy(item.value)
+        one_per_sample = batch[(slice(None), *[0] * (len(batch.shape) - 1))]
+        return ops.take(value, ops.zeros_like(one_per_sample, "int32"), axis=0)
+
+    return keras.tree.map_structure(repeated, structure)
+
+
+class _Specialization:
+    """One walk over a model and those nested in it."""
+
+    def __init__(self) -> None:
+        self.copies = Copies()
+        self.folded: dict[int, dict[bytes, Folded]] = {}
+        self.nested: dict[int, int] = {}
+        self.merged: dict[int, dict[bytes, keras.Layer]] = {}
+        self.kept: dict[str, None] = {}
+        self.masked = False
+
+    def run(self, graph: keras.Model, inputs: list[Fixed | keras.KerasTensor]) -> Values:
+        return replay(graph, inputs, self._visit)
+
+    def _visit(self, operation: keras.Operation, args: Args, kwargs: Kwargs) -> Values:
+        self.masked = self.masked or makes_a_mask(operation)
+        leaves = keras.tree.flatten((args, kwargs))
+        free = [leaf for leaf in leaves if isinstance(leaf, keras.KerasTensor)]
+        if not free:
+            return evaluated(operation, args, kwargs)
+        if isinstance(operation, FactoredLayer | Bidirectional | Adapter):
+            if not _has_own_call(operation):
+                fold = self._merge if isinstance(operation, Adapter) else self._fold
+                return fold(operation, args, kwargs, free[0])
+            self.kept[operation.name] = None
+            args, kwargs = _as_batches((args, kwargs), free[0])
+            return self.copies.call(operation, *args, **kwargs)
+        inner = graph_of(operation) if isinstance(operation, keras.Model) else None
+        if inner is not None:
+            return self._nested(operation, inner, args, kwargs)
+        if _holds_factors(operation):
+            raise ValueError(
+                "`specialize` needs each dynamic layer to be called in the model's graph, or in a "
+                f"nested functional model. Received: one inside the layer '{operation.name}'"
+            )
+        args, kwargs = _as_batches((args, kwargs), free[0])
+        return self.copies.call(operation, *args, **kwargs)
+
+    def _nested(self, model: keras.Model, graph: keras.Model, args: Args, kwargs: Kwargs) -> Values:
+        kwargs = dict(kwargs)
+        given = keras.tree.flatten(args[0] if args else kwargs.pop("inputs"))
+        free = [index for index, x in enumerate(given) if not isinstance(x, Fixed)]
+        inputs = [
+            fresh_input(tensor) if index in free else given[index]
+            for index, tensor in enumerate(graph.inputs)
+        ]
+        outputs = _as_batches(self.run(graph, inputs), inputs[free[0]])
+        calls = self.nested[id(model)] = self.nested.get(id(model), 0) + 1
+        name = model.name if calls == 1 else f"{model.name}_call_{calls}"
+        masks = keras.tree.flatten(kwargs.pop("mask", None))
+        if any(mask is not None for mask in masks):
+            kwargs["mask"] = [masks[index] for index in free]
+        nested = keras.Model([inputs[index] for index in free], outputs, name=name)
+        return nested([given[index] for index in free], *args[1:], **kwargs)
+
+    def _fold(
+        self,
+        layer: FactoredLayer | Bidirectional,
+        args: Args,
+        kwargs: Kwargs,
+        batch: keras.KerasTensor,
+    ) -> Values:
+        context, args, kwargs = without_context(layer, args, kwargs)
+        row = None if context is None else _one_row(layer.name, context)
+        versions = self.folded.setdefault(id(layer), {})
+        key = b"" if row is None else row.tobytes()
+        if key not in versions:
+            name = f"{layer.name}_context_{len(versions) + 1}" if versions else layer.name
+            versions[key] = Folded(layer, row, name)
+        args, kwargs = _as_batches((args, kwargs), batch)
+        return versions[key].call(args, kwargs, self.masked)
+
+    def _merge(
+        self,
+        adapter: Adapter,
+        args: Args,
+        kwargs: Kwargs,
+        batch: keras.KerasTensor,
+    ) -> Values:
+        context, (x, *_), kwargs = without_context(adapter, args, kwargs)
+        row = to_numpy(fixed_context(adapter.name, context))
+        versions = self.merged.setdefault(id(adapter), {})
+        if row.tobytes() not in versions:
+            merged = adapter.merged(row)
+            # Several adapters may share a base, and its name.
+            merged.name = adapter.name + (f"_context_{len(versions) + 1}" if versions else "")
+            versions[row.tobytes()] = merged
+        merged = versions[row.tobytes()]
+        self.masked = self.masked or any(map(makes_a_mask, all_layers(merged)))
+        kwargs = base_arguments(adapter.base, kwargs)
+        if _holds_factors(merged):
+            return self._visit(merged, (x,), kwargs)
+        x, kwargs = _as_batches((x, kwargs), batch)
+        return merged(x, **kwargs)
+
+
+def _one_row(name: str, context: Fixed | keras.KerasTensor) -> np.ndarray:
+    rows = to_numpy(fixed_context(name, context))
+    rows = rows.reshape(-1, rows.shape[-1])
+    if (rows != rows[0]).any():
+        raise ValueError(
+            "A stock layer has one kernel for all steps, so the context must not vary over them. "
+            f"Received: a context that does, at '{name}'"
+        )
+    return rows[:1]
+
+
+def _holds_factors(operation: keras.Operation) -> bool:
+    return isinstance(operation, keras.layers.Layer) and any(
+        isinstance(layer, FactoredLayer | Adapter) for layer in all_layers(operation)
+    )
+
+
+def _has_own_call(layer: keras.Layer) -> bool:
+    """Whether a user's subclass has changed what one of our layers computes."""
+    parts = [layer]
+    if isinstance(layer, Bidirectional):
+        parts += [layer.forward_layer, layer.backward_layer]
+    return any(
+        type(part).__call__ is not keras.Layer.__call__
+        or not getattr(type(part), method).__module__.startswith("dynamic_kernels.")
+        for part in parts
+        for method in ("call", "convolution_op", "get_initial_state")
+        if hasattr(part, method)
+    )

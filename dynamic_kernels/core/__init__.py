@@ -1,0 +1,1 @@
+"""The mathematics of a factored kernel, as functions on tensors."""

@@ -1,0 +1,89 @@
+"""Attention's own mathematics, on sequences of shape (batch, steps, heads, features)."""
+
+import functools
+import math
+import operator
+
+import numpy as np
+from keras import ops
+
+from .._utils.tensors import Tensor
+
+
+class Positions:
+    """The axes of an input, such as an image's. Those in `axes` make one sequence of steps.
+
+    Each of the others, but the last, counts as part of the batch.
+    """
+
+    def __init__(self, x: Tensor, axes: tuple[int, ...]) -> None:
+        sizes = ops.shape(x)[:-1]
+        others = [axis for axis in range(len(sizes)) if axis not in axes]
+        self.order = [*others, *axes]
+        self.batch, self.steps = ([sizes[axis] for axis in part] for part in (others, axes))
+
+    def as_sequences(self, values: Tensor | None, *last: int) -> Tensor | None:
+        """(batch, steps, *last), from values or a mask with the input's leading axes."""
+        if values is None or not last and len(self.order) == 2:
+            return values
+        # By the input's sizes: tf2onnx miscompiles a second reshape by a tensor's own shape.
+        flat = (functools.reduce(operator.mul, part) for part in (self.batch, self.steps))
+        return ops.reshape(_transposed(values, self.order), (*flat, *last))
+
+    def in_place(self, sequences: Tensor, width: int) -> Tensor:
+        """Back to the input's leading axes, and one more of this width."""
+        values = ops.reshape(sequences, (*self.batch, *self.steps, width))
+        return _transposed(values, np.argsort(self.order).tolist())
+
+
+def _transposed(values: Tensor, order: list[int]) -> Tensor:
+    if order == sorted(order):
+        return values
+    return ops.transpose(values, [*order, *range(len(order), len(values.shape))])
+
+
+def per_pair(mask: Tensor | None, queries: Positions, values: Positions) -> Tensor | None:
+    """Keras' `attention_mask`, as one that broadcasts to (batch, heads, queries, values)."""
+    if mask is None:
+        return None
+    heads_axis = len(queries.batch)
+    pair = (*queries.steps, *values.steps)
+    while len(mask.shape) <= heads_axis + len(pair):
+        mask = ops.expand_dims(mask, -len(pair) - 1)
+    if len(mask.shape) == 4:
+        return mask
+    heads = ops.shape(mask)[heads_axis]
+    mask = ops.broadcast_to(mask, (*queries.batch, heads, *pair))
+    batch, *steps = map(math.prod, (queries.batch, queries.steps, values.steps))
+    return ops.reshape(mask, (batch, heads, *steps))
+
+
+def visible_pairs(
+    q: Tensor,
+    v: Tensor,
+    query_mask: Tensor | None,
+    source_masks: list[Tensor | None],
+    pair_mask: Tensor | None,
+    causal: bool,
+) -> Tensor | None:
+    """All the masks as one, which broadcasts to (batch, heads, queries, values)."""
+    masks = [mask[:, None, None, :] for mask in source_masks if mask is not None]
+    if query_mask is not None:
+        masks.append(query_mask[:, None, :, None])
+    if pair_mask is not None:
+        masks.append(pair_mask)
+    if causal:
+        earlier = ops.arange(ops.shape(q)[1])[:, None] >= ops.arange(ops.shape(v)[1])
+        masks.append(earlier[None, None])
+    if not masks:
+        return None
+    return functools.reduce(ops.logical_and, [ops.cast(mask, "bool") for mask in masks])
+
+
+def attention_scores(q: Tensor, k: Tensor, visible: Tensor | None) -> Tensor:
+    logits = ops.einsum("bthk,bshk->bhts", q / math.sqrt(q.shape[-1]), k)
+    if visible is None:
+        return ops.softmax(logits)
+    # Low enough to vanish in the softmax, and still finite in half precision.
+    scores = ops.softmax(ops.where(visible, logits, ops.full_like(logits, -3e4)))
+    return scores * ops.cast(visible, scores.dtype)

@@ -1,0 +1,121 @@
+"""One factored kernel: the weights that every layer builds on."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import keras
+from keras import ops
+
+from .._utils.tensors import Tensor, as_rows, on_rows, read, spread
+from .modulation import Modulation
+from .product import assembled, expanded, reduced
+from .updates import Batch, Update, modulated
+
+# x times a matrix, with the result's columns last.
+Product: TypeAlias = Callable[[Tensor, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How Keras stores a kernel that is a matrix here."""
+
+    # A convolution's rows are its window's positions, and within each its input channels.
+    window: tuple[int, ...] = ()
+    # Whether the outputs come before the input channels, as in a transposed convolution.
+    swapped: bool = False
+
+    def shape(self, rows: int, columns: int) -> tuple[int, ...]:
+        channels = rows // math.prod(self.window)
+        return (*self.window, *((columns, channels) if self.swapped else (channels, columns)))
+
+    def as_kernel(self, matrix: Tensor) -> Tensor:
+        kernel = ops.reshape(matrix, (*self.window, -1, matrix.shape[-1]))
+        return ops.swapaxes(kernel, -1, -2) if self.swapped else kernel
+
+    def as_matrix(self, kernel: Tensor, rows: int) -> Tensor:
+        return ops.reshape(ops.swapaxes(kernel, -1, -2) if self.swapped else kernel, (rows, -1))
+
+
+@dataclass(eq=False)
+class FactoredKernel:
+    """W + U·diag(s*)·Vᵀ and its bias. The variables belong to the layer that made them."""
+
+    kernel: keras.Variable | None  # W, in the residual form
+    u: keras.Variable
+    s: keras.Variable
+    v: keras.Variable
+    context_kernel: keras.Variable | None  # None only in a layer without a context
+    gate_bias: keras.Variable | None
+    bias: keras.Variable | None
+    bias_kernel: keras.Variable | None
+    modulation: Modulation
+    update: Update
+    layout: Layout
+
+    def singular_values(self, context: Tensor | None, mask: Tensor | None = None) -> Tensor:
+        """s* for each row of the context, in the variables' precision."""
+        s = read(self.s)
+        if context is None:
+            return s
+        context = ops.cast(context, s.dtype)
+        present = _present_rows(context, mask)
+        return on_rows(
+            lambda c: modulated(self.modulation, self.update, s, Batch(self.z(c), c, present)),
+            context,
+        )
+
+    def z(self, context: Tensor) -> Tensor:
+        """cΛ, and β behind a gate, for a matrix of contexts."""
+        z = context @ read(self.context_kernel)
+        return z if self.gate_bias is None else z + read(self.gate_bias)
+
+    def offset(self, context: Tensor | None, dtype: str) -> Tensor | None:
+        """The bias: one for all, or one per row of the context."""
+        bias = None if self.bias is None else ops.cast(self.bias, dtype)
+        if self.bias_kernel is None:
+            return bias
+        dynamic = reduced(ops.cast(context, dtype), self.bias_kernel)
+        return dynamic if bias is None else dynamic + bias
+
+    def completed(
+        self, h: Tensor, x: Tensor, context: Tensor | None, times: Product = reduced
+    ) -> Tensor:
+        """h + xW + bias."""
+        if self.kernel is not None:
+            h = h + times(x, self.layout.as_matrix(self.kernel, self.u.shape[0]))
+        offset = self.offset(context, h.dtype)
+        return h if offset is None else h + spread(offset, len(h.shape))
+
+    def __call__(
+        self,
+        x: Tensor,
+        context: Tensor | None,
+        mask: Tensor | None = None,
+        times: Product = reduced,
+        groups: int = 1,
+    ) -> Tensor:
+        """xW + ((xU) ⊙ s*)Vᵀ + bias. A convolution says what its product with a matrix is."""
+        u = self.u if groups == 1 else ops.tile(read(self.u), [1, groups])
+        h = expanded(times(x, u), self.singular_values(context, mask), self.v, groups)
+        return self.completed(h, x, context, times)
+
+    def assemble(self, context: Tensor | None) -> Tensor:
+        """The kernel that each row of the context sees, as a matrix. For inspection only."""
+        dynamic = assembled(self.u, self.singular_values(context), self.v)
+        if self.kernel is None:
+            return dynamic
+        return dynamic + self.layout.as_matrix(read(self.kernel), self.u.shape[0])
+
+
+def _present_rows(context: Tensor, mask: Tensor | None) -> Tensor | None:
+    """1 for each row of the context that serves a real step, as (rows, 1)."""
+    if mask is None or len(mask.shape) != len(context.shape) - 1:
+        return None
+    # Only a context per step has rows of padding. One of shape (B, 1, D) serves all.
+    present = ops.cast(mask, context.dtype)
+    for axis in range(len(mask.shape)):
+        if context.shape[axis] == 1:
+            present = ops.max(present, axis=axis, keepdims=True)
+    return as_rows(ops.expand_dims(ops.broadcast_to(present, ops.shape(context)[:-1]), -1))

@@ -1,0 +1,29 @@
+"""The factored product ((xU) ⊙ s*)Vᵀ, in the parts that layers and adapters put together."""
+
+from keras import ops
+
+from .._utils.tensors import Tensor, as_rows, on_rows, read, spread, times_transposed
+
+
+def reduced(x: Tensor, u: Tensor) -> Tensor:
+    """xU, on the last axis."""
+    return on_rows(lambda rows: rows @ ops.cast(u, x.dtype), x)
+
+
+def expanded(a: Tensor, s_star: Tensor, v: Tensor, groups: int = 1) -> Tensor:
+    """(a ⊙ s*)Vᵀ, for a = xU.
+
+    With `groups`, a has R columns for each group in turn, and those meet that group's rows of V.
+    """
+    s_star, v = spread(ops.cast(s_star, a.dtype), len(a.shape)), ops.cast(v, a.dtype)
+    if groups == 1:
+        return on_rows(lambda rows: times_transposed(rows, v), a * s_star)
+    units, rank = v.shape
+    scaled = as_rows(a * ops.tile(s_star, [*[1] * (len(s_star.shape) - 1), groups]))
+    apart = ops.reshape(scaled, (-1, groups, rank)), ops.reshape(v, (groups, -1, rank))
+    return ops.reshape(ops.einsum("bgr,gmr->bgm", *apart), (*ops.shape(a)[:-1], units))
+
+
+def assembled(u: Tensor, s_star: Tensor, v: Tensor) -> Tensor:
+    """U·diag(s*)·Vᵀ for each row of s*."""
+    return reduced(read(u) * ops.expand_dims(s_star, -2), ops.transpose(v))

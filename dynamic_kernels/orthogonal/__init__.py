@@ -1,0 +1,1 @@
+"""Keeping the factors orthonormal. The layers know nothing of it but the constraint."""

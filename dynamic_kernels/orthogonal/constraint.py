@@ -1,0 +1,111 @@
+"""The constraint that keeps a factor orthonormal under any optimizer."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import keras
+import numpy as np
+from keras import ops
+
+from .._utils.keras_private import in_every_optimizer
+from .._utils.tensors import Tensor, read
+from .manifold import is_wide
+from .probe import estimated_overlap
+from .retraction import MOST_PASSES, nearest_orthonormal, newton_schulz, overshot, retract
+
+# Up to this rank retracting at every step costs little more than probing.
+LARGEST_EAGER_RANK = 128
+
+_STOCK_ERROR = 0.01
+# Half of what the SVD optimizers promise: the rest is for drift between two probes.
+_RELAXED_ERROR = 0.05
+# A network learns to use the slack, and would lose that in the last retraction. So the slack
+# shrinks with a decaying learning rate, while training can still make up for it.
+_ERROR_PER_RATE = 50
+_LEAST_ERROR = 0.001
+# Up to this error a pass of the first order is enough.
+_SMALL_ERROR = 0.015
+
+_lent: ContextVar[tuple[Tensor, Tensor] | None] = ContextVar("lent", default=None)
+
+
+@contextmanager
+def relaxed(probe_is_due: Tensor, learning_rate: Tensor) -> Iterator[None]:
+    """Let the step taken, or traced, inside this block leave a larger error.
+
+    An optimizer lends its schedule this way, since a constraint can have no state.
+    """
+    token = _lent.set((probe_is_due, learning_rate))
+    try:
+        yield
+    finally:
+        _lent.reset(token)
+
+
+class Orthonormal(keras.constraints.Constraint):
+    """Retracts a small factor at every step, and a large one when its error nears the limit."""
+
+    def __call__(self, variable: Tensor) -> Tensor:
+        factor = read(variable)
+        if min(factor.shape) <= LARGEST_EAGER_RANK:
+            return retract(factor, _STOCK_ERROR / 2)
+        if (lent := _lent.get()) is None:
+            return _probed(factor, _STOCK_ERROR)
+        scheduled, rate = lent[0], ops.cast(lent[1], factor.dtype)
+        allowed = ops.clip(_ERROR_PER_RATE * rate, _LEAST_ERROR, _RELAXED_ERROR)
+        # Vectors that have moved far have also changed in length, which is quicker to see.
+        moved = ops.max(ops.abs(_squared_lengths(factor) - 1)) > 0.6 * allowed
+        due = ops.logical_or(moved, scheduled)
+        # A loop of at most one turn, since XLA would copy the factor through a conditional.
+        done = ops.convert_to_tensor(False)
+        return ops.while_loop(
+            lambda _, due: due, lambda x, _: (_probed(x, allowed), done), (factor, due)
+        )[0]
+
+
+def _squared_lengths(factor: Tensor) -> Tensor:
+    return ops.sum(factor * factor, axis=1 if is_wide(factor) else 0, keepdims=True)
+
+
+def _normalized(factor: Tensor) -> Tensor:
+    return factor * ops.rsqrt(_squared_lengths(factor) + 1e-30)
+
+
+def _probed(factor: Tensor, allowed: Tensor) -> Tensor:
+    limit = 0.8 * allowed
+
+    def measured(x: Tensor) -> tuple[Tensor, Tensor]:
+        # Most of a large factor's drift is in the lengths of its vectors. Resetting those is
+        # cheap, and makes a pass several times rarer.
+        x = _normalized(x)
+        return x, estimated_overlap(x)
+
+    def corrected(x: Tensor, error: Tensor) -> tuple[Tensor, Tensor]:
+        small = error < _SMALL_ERROR
+        return measured(ops.cond(small, lambda: overshot(x, limit), lambda: newton_schulz(x)[0]))
+
+    return ops.while_loop(
+        lambda _, error: error > limit, corrected, measured(factor), maximum_iterations=MOST_PASSES
+    )[0]
+
+
+def factors_among(variables: Iterable[keras.Variable]) -> list[keras.Variable]:
+    return [v for v in variables if isinstance(getattr(v, "constraint", None), Orthonormal)]
+
+
+def restore(factors: Iterable[keras.Variable]) -> None:
+    for factor in factors:
+        value = ops.convert_to_numpy(factor)
+        if np.isfinite(value).all():
+            factor.assign(nearest_orthonormal(value).astype(value.dtype))
+
+
+@in_every_optimizer
+def finalize_variable_values(
+    stock: Callable[..., None], optimizer: keras.Optimizer, var_list: Sequence[keras.Variable]
+) -> None:
+    """`fit` ends by putting the averages in place, past the constraint. Averaged factors shrink."""
+    stock(optimizer, var_list)
+    if optimizer.use_ema:
+        restore(factors_among(var_list))

@@ -1,0 +1,47 @@
+"""Measuring and restoring the orthonormality of a model's factors."""
+
+import keras
+import numpy as np
+from keras import ops
+
+from .constraint import factors_among, restore
+
+
+def orthogonality_error(model_or_layer: keras.layers.Layer) -> float:
+    """The largest entry of |XᵀX − I| over all factors, along their shorter side.
+
+    Layers with `orthogonal=False` do not count. Without any other factor the error is 0.
+
+    Examples:
+        >>> import keras, dynamic_kernels as dk
+        >>> layer = dk.SVDDense(4, rank=2)
+        >>> layer.build((None, 6))
+        >>> _ = layer.u.assign(2 * layer.u)
+        >>> round(dk.orthogonality_error(layer), 3)
+        3.0
+    """
+    errors = [0.0]
+    for factor in factors_among(model_or_layer.weights):
+        x = ops.convert_to_numpy(factor).astype("float64")
+        gram = x @ x.T if x.shape[0] < x.shape[1] else x.T @ x
+        errors.append(np.abs(gram - np.eye(len(gram))).max())
+    return float(np.max(errors))
+
+
+def orthonormalize(model_or_layer: keras.layers.Layer) -> None:
+    """Replace each factor by the nearest orthonormal matrix.
+
+    No layer needs that to compute or to train. Use it where you want `s` to hold exact singular
+    values, say after `set_weights` or L-BFGS. The outputs move as far as the factors do.
+    Layers with `orthogonal=False` are left alone.
+
+    Examples:
+        >>> import keras, dynamic_kernels as dk
+        >>> layer = dk.SVDDense(4, rank=2)
+        >>> layer.build((None, 6))
+        >>> _ = layer.u.assign(2 * layer.u)
+        >>> dk.orthonormalize(layer)
+        >>> dk.orthogonality_error(layer) < 1e-6
+        True
+    """
+    restore(factors_among(model_or_layer.weights))

@@ -1,0 +1,138 @@
+"""Optimizers that keep the factors orthonormal at the least cost."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias, get_args
+
+import keras
+from keras import ops
+
+from .._utils import checks
+from .._utils.aliases import Config
+from .._utils.keras_private import trained_variable
+from .._utils.registration import register
+from .._utils.tensors import Tensor, read
+from .constraint import LARGEST_EAGER_RANK, factors_among, relaxed, restore
+from .manifold import cayley_change, project
+
+Retraction: TypeAlias = Literal["lazy", "cayley"]
+RETRACTIONS = get_args(Retraction)
+Rate: TypeAlias = float | keras.optimizers.schedules.LearningRateSchedule | Callable[[], Tensor]
+
+_MOST_STEPS_BETWEEN_PROBES = 10
+# Above this rate, Adam needs more probes to keep a large factor within its limit.
+_CALM_ADAM_RATE = 0.001
+
+
+class _Retracting(keras.optimizers.Optimizer):
+    """Comes before a stock optimizer among a class's bases, and adds the care of factors."""
+
+    def __init__(
+        self, *args: Any, retraction: Retraction = "lazy", nu: float | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self.retraction = checks.one_of("retraction", retraction, RETRACTIONS)
+        self.nu = checks.positive_or_none("nu", nu)
+        if nu is not None and retraction != "cayley":
+            raise ValueError(
+                f"`nu` needs retraction='cayley'. Received: nu={nu}, retraction={retraction!r}"
+            )
+
+    def apply(
+        self, grads: Sequence[Tensor], trainable_variables: Sequence[keras.Variable] | None = None
+    ) -> None:
+        step, rate = read(self.iterations), self.learning_rate
+        period = ops.cast(self._steps_between_probes(rate), step.dtype)
+        with relaxed(ops.equal(ops.mod(step, period), 0), rate):
+            super().apply(grads, trainable_variables)
+
+    def _steps_between_probes(self, rate: Tensor) -> Tensor:
+        return _MOST_STEPS_BETWEEN_PROBES
+
+    def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
+        is_factor = bool(factors_among([trained_variable(self, variable)]))
+        rotates = is_factor and self.retraction == "cayley"
+        # For a large factor a projection costs as much as the passes that it would save.
+        if rotates or (is_factor and min(variable.shape) <= LARGEST_EAGER_RANK):
+            gradient = project(read(variable), ops.cast(gradient, variable.dtype))
+        if not rotates:
+            super().update_step(gradient, variable, learning_rate)
+            return
+        before = ops.copy(read(variable))
+        rate = learning_rate if self.nu is None else ops.convert_to_tensor(self.nu, before.dtype)
+        super().update_step(gradient, variable, rate)
+        # The parent's step is ν times its direction, so the rotation's own size is 1.
+        self.assign(variable, before + cayley_change(before, before - read(variable), 1.0))
+
+    def finalize_variable_values(self, var_list: Sequence[keras.Variable]) -> None:
+        super().finalize_variable_values(var_list)
+        restore(factors_among(var_list))
+
+    def get_config(self) -> Config:
+        return {**super().get_config(), "retraction": self.retraction, "nu": self.nu}
+
+
+@register
+class SVDAdam(_Retracting, keras.optimizers.Adam):
+    """Adam that retracts the factors only as often as it must.
+
+    `orthogonality_error` stays within 0.1 during training and is below 0.001 when `fit` returns.
+    Other weights, and all other arguments, are treated as in `keras.optimizers.Adam`.
+
+    Args:
+        learning_rate: A number, a schedule, or a function of no arguments.
+        retraction: `"lazy"`, or `"cayley"` for the paper's rotation along Adam's direction at
+            every step, which is several times slower.
+        nu: A fixed size for the Cayley step. By default it follows the learning rate.
+
+    Examples:
+        >>> import dynamic_kernels as dk
+        >>> dk.SVDAdam(3e-3).retraction
+        'lazy'
+    """
+
+    def __init__(
+        self,
+        learning_rate: Rate = 0.001,
+        *args: Any,
+        retraction: Retraction = "lazy",
+        nu: float | None = None,
+        name: str = "svd_adam",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, *args, retraction=retraction, nu=nu, name=name, **kwargs)
+
+    def _steps_between_probes(self, rate: Tensor) -> Tensor:
+        # Adam rescales each entry, so its steps can overlap two vectors and leave their lengths.
+        share = ops.square(ops.minimum(ops.divide(_CALM_ADAM_RATE, rate), 1))
+        return ops.maximum(ops.round(share * _MOST_STEPS_BETWEEN_PROBES), 1)
+
+
+@register
+class SVDSGD(_Retracting, keras.optimizers.SGD):
+    """SGD that retracts the factors only as often as it must.
+
+    `orthogonality_error` stays within 0.1 during training and is below 0.001 when `fit` returns.
+    Other weights, and all other arguments, are treated as in `keras.optimizers.SGD`.
+
+    Args:
+        learning_rate: A number, a schedule, or a function of no arguments.
+        retraction: `"lazy"`, or `"cayley"` for the paper's rotation at every step, which is
+            several times slower.
+        nu: A fixed size for the Cayley step. By default it follows the learning rate.
+
+    Examples:
+        >>> import dynamic_kernels as dk
+        >>> dk.SVDSGD(0.1, momentum=0.9, retraction="cayley").retraction
+        'cayley'
+    """
+
+    def __init__(
+        self,
+        learning_rate: Rate = 0.01,
+        *args: Any,
+        retraction: Retraction = "lazy",
+        nu: float | None = None,
+        name: str = "svd_sgd",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, *args, retraction=retraction, nu=nu, name=name, **kwargs)
