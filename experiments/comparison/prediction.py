@@ -2,9 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeAlias
 
 import keras
 import numpy as np
@@ -14,12 +12,10 @@ from scipy.special import softmax
 import dynamic_kernels  # noqa: F401 (registers the layers that the saved model names)
 
 from ..errors import InputError
-from ..tables import find_column, read_table
+from ..tables import Table, find_column, read_rows
 from .labels import blank, look_up
 from .preprocessing import Preprocessing
 from .settings import MODEL_FILE, PREPROCESSING_FILE
-
-Table: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 
 
 def predict(
@@ -45,7 +41,8 @@ def predict(
     Raises:
         ValueError: If a column is absent, or a cell cannot be read.
     """
-    fitted = Preprocessing.load(Path(folder, PREPROCESSING_FILE))
+    sources = [rows] if context_table is None else [rows, context_table]
+    fitted = Preprocessing.load(Path(folder, PREPROCESSING_FILE), *sources, encoding=encoding)
     index = rows.index if isinstance(rows, pd.DataFrame) else None
     table = _values(fitted, rows, context_table, encoding or fitted.encoding)
     model = keras.saving.load_model(Path(folder, MODEL_FILE))
@@ -62,32 +59,20 @@ def _values(
     fitted: Preprocessing, rows: Table, context_table: Table | None, encoding: str
 ) -> pd.DataFrame:
     if context_table is None:
-        table, separator = _cells(rows, fitted.columns, encoding)
-        # A frame's other columns may hold anything. A file's show format 1 its decimal mark.
-        table = table if separator else table[fitted.columns]
-        return fitted.read(blank(table, fitted.missing), separator)
+        table = read_rows(rows, fitted.columns, encoding)[fitted.columns]
+        return fitted.read(blank(table, fitted.missing))
     if not fitted.keys:
         raise InputError("this network was trained without a context table")
-    (table, separator), (lookup, its_separator) = (
-        _cells(source, fitted.keys, encoding) for source in (rows, context_table)
+    table, lookup = (
+        blank(read_rows(source, fitted.keys, encoding), fitted.missing)
+        for source in (rows, context_table)
     )
-    table = blank(table, fitted.missing)
-    added, notes = look_up(table, blank(lookup, fitted.missing), fitted.keys)
+    added, notes = look_up(table, lookup, fitted.keys)
     for note in notes:
         warnings.warn(note, stacklevel=3)
     names = {find_column(name, [*table, *added]): name for name in fitted.columns}
-    table = fitted.read(table.rename(columns=names), separator)
-    added = fitted.read(added.rename(columns=names), its_separator).set_axis(table.index)
+    table = fitted.read(table.rename(columns=names))
+    added = fitted.read(added.rename(columns=names)).set_axis(table.index)
     if clashes := list(added.columns.intersection(table.columns)):
         raise InputError(f"both tables have a column {clashes[0]!r}; remove one")
     return pd.concat([table, added], axis=1)
-
-
-def _cells(source: Table, columns: Sequence[str], encoding: str) -> tuple[pd.DataFrame, str]:
-    if not isinstance(source, pd.DataFrame):
-        table = read_table(source, columns=columns, encoding=encoding)
-        return table, table.attrs["separator"]
-    if source.empty:
-        raise InputError("the data frame has no rows")
-    source = source.rename(columns=str).reset_index(drop=True)
-    return source.rename(columns={find_column(name, source): name for name in columns}), ""

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from ..errors import InputError
 from ..harness.runner import Run, grid, run_grid
 from . import report
 from .data import Dataset
@@ -43,13 +42,7 @@ def run(options: Options, data: Dataset) -> None:
         return {**scorer.score(run, tuned, validation=False), **tuned}
 
     # This refuses an unfit folder before tuning writes to it.
-    if len(held := run_grid(options, [], measure, conditions)):
-        plain = held.parameters == (data.features.shape[1] + 1) * data.classes
-        if (plain & held.rank_factor.notna() & (held.hidden == 0)).any():
-            raise InputError(
-                f"release 0.1.0 filed plain Dense models in {options.out} as dynamic ones: delete "
-                "their lines, which have hidden 0, from both results.csv files"
-            )
+    run_grid(options, [], measure, conditions)
     best = _tune(options, runs, scorer, recipe, conditions)
     report.write(options, recipe, run_grid(options, runs, measure, conditions), data)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from .options import Options
 
-FORMAT = 1
+FORMAT = 2
 # The common flags that change a run's result, and so cannot differ within one folder.
 RESULT_FLAGS = ("recipe", "epochs", "quick", "validation", "mixed_precision")
 
@@ -34,7 +34,7 @@ def difference(theirs: Manifest, ours: Manifest, options: Options) -> str | None
     # A flag such as --recipe changes much else, so the first change is the one to name.
     first = changes[0][0]
     if first.endswith(("data", "split", "metric")):
-        flags = _changes(theirs.get("flags") or ours["flags"], ours["flags"])
+        flags = _changes(theirs["flags"], ours["flags"])
         suspects = ", ".join(_flag(name, True) for name in options.data_flags)
         return "; ".join(_as_flags(*change) for change in flags) or (
             f"other data (a file has changed, or one of {suspects})"
@@ -46,14 +46,13 @@ def difference(theirs: Manifest, ours: Manifest, options: Options) -> str | None
 
 
 def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[tuple[str, Any, Any]]:
-    """Return each value that differs, once. One that a release did not record counts as off."""
+    """Return each value that differs, once."""
     found: dict[str, tuple[str, Any, Any]] = {}
-    both = old.keys() & new.keys()
     for name in {**new, **old}:
         before, after = old.get(name), new.get(name)
         if isinstance(before, dict) and isinstance(after, dict):
             found |= {change[0]: change for change in _changes(before, after)}
-        elif before != after and (before or after or name in both):
+        elif before != after:
             found[name] = (name, before, after)
     return list(found.values())
 

@@ -4,12 +4,13 @@ import contextlib
 import csv
 import io
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Self
 
 import filelock
 import pandas as pd
 
+from .. import migration
 from ..errors import InputError
 from ..files import replacing
 from ..reports import escape
@@ -83,27 +84,43 @@ class ResultStore:
             raise InputError(f"{clash[0]} has no {MANIFEST} beside it: choose another --out")
         theirs = self._parse_manifest(saved) if saved else self._manifest
         if results:
-            if change := manifest.difference(theirs, self._manifest, self._options):
-                raise InputError(f"{self.folder} was made with {change}: choose another --out")
-            self._rows = self._parse(results, theirs.get("columns", []))
+            self._resume(theirs, self._parse(results))
         if change := manifest.difference(
             distribute.chiefs(self._manifest), self._manifest, self._options
         ):
             raise InputError(f"the chief runs with {change}: give every worker one command")
         self._write_manifest()
 
+    def _resume(self, theirs: manifest.Manifest, rows: list[dict[str, str]]) -> None:
+        """Take the folder's rows. Nothing is written unless they pass every check."""
+        try:
+            theirs, self._rows = migration.results(theirs, rows, self._manifest["flags"])
+            change = manifest.difference(theirs, self._manifest, self._options)
+            lost = [name for name in theirs["columns"] if rows and name not in rows[0]]
+        except (KeyError, TypeError, AttributeError):
+            raise self._unreadable() from None
+        if change:
+            raise InputError(f"{self.folder} was made with {change}: choose another --out")
+        if lost:
+            raise InputError(f"{self.folder / RESULTS} has lost its column {lost[0]}: restore it")
+        # The manifest follows, so an interruption in between only repeats the migration.
+        if self._rows != rows:
+            self._write(RESULTS, self._csv())
+
     def _parse_manifest(self, content: bytes) -> manifest.Manifest:
         try:
             saved = json.loads(content)
-            version, _, _ = saved["format"], saved["command"], saved["options"].items()
-        except (ValueError, KeyError, TypeError, AttributeError):
-            path = self.folder / MANIFEST
-            raise InputError(f"cannot read {path}: choose another --out") from None
-        if version != manifest.FORMAT:
-            raise InputError(f"{self.folder} has format {version}: upgrade dynamic-kernels")
+            newer, _, _ = saved["format"] > manifest.FORMAT, saved["command"], {**saved["options"]}
+        except (ValueError, KeyError, TypeError):
+            raise self._unreadable() from None
+        if newer:
+            raise InputError(f"{self.folder} has format {saved['format']}: upgrade dynamic-kernels")
         return saved
 
-    def _parse(self, results: bytes, expected: Sequence[str]) -> list[dict[str, str]]:
+    def _unreadable(self) -> InputError:
+        return InputError(f"cannot read {self.folder / MANIFEST}: choose another --out")
+
+    def _parse(self, results: bytes) -> list[dict[str, str]]:
         """Return the rows, each of which has its own identity and numbers where the rest do."""
         reader = csv.DictReader(io.StringIO(results.decode("utf-8-sig", "replace"), newline=""))
         rows = [(reader.line_num, row) for row in reader]
@@ -127,8 +144,6 @@ class ResultStore:
                 )
             seen.add(key)
             row["device"] = row.get("device") or "not recorded"
-        if lost := [name for name in expected if rows and name not in (*names, "device")]:
-            raise InputError(f"{self.folder / RESULTS} has lost its column {lost[0]}: restore it")
         return [row for _, row in rows]
 
     def _write_manifest(self) -> None:

@@ -14,7 +14,7 @@ import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -29,6 +29,7 @@ MAX_ROWS_AROUND = 30
 _TOTAL = re.compile(r"((grand )?totals?|sum):?")
 
 Row = tuple[int, list[Any]]  # a line number and its cells
+Table: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 
 
 def read_table(
@@ -66,6 +67,17 @@ def read_table(
     sys.stderr.writelines(f"{note}\n" for note in notes)
     table.attrs = {"notes": notes, "separator": separator}
     return table
+
+
+def read_rows(source: Table, columns: Sequence[str], encoding: str) -> pd.DataFrame:
+    """Return a file as `read_table` does, or a data frame in the same form."""
+    if not isinstance(source, pd.DataFrame):
+        return read_table(source, columns=columns, encoding=encoding)
+    if source.empty:
+        raise InputError("the data frame has no rows")
+    table = source.rename(columns=str).reset_index(drop=True)
+    table.attrs = {"notes": [], "separator": ""}
+    return table.rename(columns={find_column(name, table): name for name in columns})
 
 
 def find_column(name: str, available: Iterable[str]) -> str:

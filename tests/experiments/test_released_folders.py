@@ -1,52 +1,168 @@
 """Result folders that earlier releases wrote. Never regenerate them: they stand for users' own."""
 
+import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+from dynamic_kernels_experiments.bench import settings as bench
+from dynamic_kernels_experiments.bench.contextual import training
 from dynamic_kernels_experiments.cli import main
 from dynamic_kernels_experiments.comparison.prediction import predict
 from dynamic_kernels_experiments.comparison.preprocessing import Preprocessing
+from dynamic_kernels_experiments.comparison.splits import random_split
+from dynamic_kernels_experiments.geo100 import features
+from dynamic_kernels_experiments.harness import manifest
+from dynamic_kernels_experiments.harness.runner import fingerprint
+from dynamic_kernels_experiments.harness.store import ResultStore
+from dynamic_kernels_experiments.harness.training import accuracy
 
-RELEASED = Path(__file__).parents[1] / "fixtures" / "results" / "0.1.0"
-ARTIFICIAL = "artificial --models gate,multiplicative --hidden 1 --alpha 1 --runs 1 --epochs 1"
+pytestmark = pytest.mark.slow
+
+RELEASED = Path(__file__).parents[1] / "fixtures" / "results"
+RELEASES = ["0.1.0", "0.2.0"]
+ONCE = "--runs 1 --epochs 1"
+ARTIFICIAL = f"artificial --models gate,multiplicative --hidden 1 --alpha 1 {ONCE}"
 COMPARE = "compare sales.csv --target units --context region --runs 1 --epochs 10 --out compare"
+STORES = (
+    "compare ../data/sales.csv --target units --context-table ../data/stores.csv --on store "
+    "--runs 1 --epochs 10"
+)
+# The command that wrote each folder.
+COMMANDS = {
+    "artificial-paper": f"{ARTIFICIAL} --recipe paper",
+    "artificial-tuned": ARTIFICIAL,
+    "bench": "bench --quick --calls 5 --suites contextual,tradeoff",
+    "compare-stores": f"{STORES} --models multiplicative",
+    "covid": f"covid --data ../data/covid --models additive,ar --network ffn --hidden 1 {ONCE}",
+    "geo100": "geo100 --data ../data/photos --vectors ../data/vectors.txt --models x,additive "
+    f"--hidden 0 {ONCE}",
+    "uci": "uci --data ../data --datasets wine --models mlp,cfa --quick --epochs 2 --jobs 1",
+}
+
+
+class WideBackbone:
+    """Repeats a photo's colours up to the width of a real backbone."""
+
+    def predict_on_batch(self, pixels):
+        return np.resize(pixels.max(axis=(1, 2)).T / 255, (2048, len(pixels))).T
+
+
+@pytest.fixture
+def release():
+    return "0.1.0"
 
 
 @pytest.fixture(autouse=True)
-def copy(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(RELEASED, tmp_path / "copy"))
+def copy(release, tmp_path, monkeypatch, without_xla):
+    monkeypatch.chdir(shutil.copytree(RELEASED, tmp_path / "copy") / release)
+    monkeypatch.setenv("DYNAMIC_KERNELS_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(features, "load_backbone", lambda name: WideBackbone())
 
 
-def test_a_tuned_folder_resumes(capsys):
-    assert main(f"{ARTIFICIAL} --out artificial-tuned".split()) == 0
-    assert "Resuming: 2 of 2" in capsys.readouterr().err
+def resume(folder, flags=""):
+    return main(f"{COMMANDS[folder]} --out {folder} {flags}".split())
 
 
-def test_a_folder_of_the_old_paper_recipe_is_kept_and_the_change_is_named(capsys):
-    assert main(f"{ARTIFICIAL} --recipe paper --out artificial-paper".split()) == 2
-    (line,) = capsys.readouterr().err.splitlines()
-    assert "another version of the paper recipe" in line
-    assert "update was paper and is weighted" in line
-    for path in (RELEASED / "artificial-paper").iterdir():
-        assert Path("artificial-paper", path.name).read_bytes() == path.read_bytes()
+def contents(folder, pattern="[!.]*.*"):
+    return {path: path.read_bytes() for path in Path(folder).rglob(pattern)}
 
 
-def test_a_comparison_predicts_as_it_did():
-    expected = pd.read_csv("predicted.csv").units
-    assert list(predict("compare", "sales.csv").units) == pytest.approx(list(expected), abs=1e-3)
+@pytest.mark.parametrize(
+    ("release", "folder"),
+    [
+        *((r, f) for r in RELEASES for f in ("artificial-tuned", "compare-stores", "covid", "uci")),
+        *(pytest.param(r, "bench", marks=pytest.mark.backend("tensorflow")) for r in RELEASES),
+        ("0.2.0", "artificial-paper"),
+        ("0.2.0", "geo100"),
+    ],
+)
+def test_a_folder_reports_again_with_no_new_run(folder):
+    logarithms = np.log1p(pd.read_csv("../data/covid/states.csv").Confirmed)
+    if folder == "covid" and fingerprint(logarithms) != "6d0fc63f9d26993d":
+        pytest.skip("this folder's data has a fingerprint that depends on how log1p rounds")
+    before = contents(folder, "results.csv") | contents(folder, "*.np[yz]")
+    report = Path(folder, "report.md")
+    report.unlink(missing_ok=True)
+    assert resume(folder) == 0
+    assert before == contents(folder, "results.csv") | contents(folder, "*.np[yz]")
+    assert pd.read_csv(f"{folder}/results.csv").model[0] in report.read_text("utf-8")
+    assert json.loads(Path(folder, "experiment.json").read_text())["format"] == manifest.FORMAT
+
+
+@pytest.mark.parametrize(
+    ("folder", "flags", "message"),
+    [
+        ("artificial-paper", "", "another version of the paper recipe (rank was None and is 4"),
+        ("compare-stores", "--ignore rain", "other data (a file has changed, or one of"),
+        ("geo100", "--epochs 2", "--epochs 1, but this command has --epochs 2"),
+    ],
+)
+def test_a_refused_folder_is_left_as_it_was(folder, flags, message, capsys):
+    before = contents(folder)
+    assert resume(folder, flags) == 2
+    assert message in capsys.readouterr().err
+    assert contents(folder) == before
+
+
+def test_plain_networks_filed_as_dynamic_are_kept_under_another_name(monkeypatch):
+    def interrupt(store):
+        raise KeyboardInterrupt
+
+    files = ["geo100/results.csv", "geo100/tuning/results.csv"]
+    before = [pd.read_csv(file, dtype=str) for file in files]
+    with monkeypatch.context() as patch:
+        patch.setattr(ResultStore, "_write_manifest", interrupt)
+        assert resume("geo100") == 130
+    assert resume("geo100") == 0
+    for file, old in zip(files, before, strict=True):
+        rows = pd.read_csv(file, dtype=str)
+        pd.testing.assert_frame_equal(rows[: len(old)], old.replace("additive", "plain_additive"))
+        new = rows[len(old) :]
+        assert list(new.model) == list(old.model[old.model == "additive"])
+        assert set(new.parameters).isdisjoint(old.parameters)
+
+
+@pytest.mark.parametrize(
+    ("release", "rows"), [("0.1.0", "sales.csv"), ("0.2.0", "new.csv")], ids=RELEASES
+)
+def test_a_comparison_predicts_as_it_did(rows):
+    before = contents(".")
+    found = predict("compare", rows)
+    np.testing.assert_allclose(found, pd.read_csv("predicted.csv"), atol=1e-3)
+    found = predict("compare-stores", "../data/sales.csv", context_table="../data/stores.csv")
+    np.testing.assert_allclose(found, pd.read_csv("predicted-stores.csv"), atol=1e-3)
+    assert contents(".") == before
 
 
 def test_a_frames_unused_columns_may_hold_anything():
     rows = pd.read_csv("sales.csv").assign(tags=lambda rows: [["a"]] * len(rows))
-    assert list(predict("compare", rows).units) == list(predict("compare", "sales.csv").units)
+    np.testing.assert_allclose(predict("compare", rows), pd.read_csv("predicted.csv"), atol=1e-3)
 
 
-def test_a_comparison_with_a_schema_predicts_as_it_did():
-    folder = RELEASED.with_name("0.2.0")
-    found = predict(folder / "compare", folder / "new.csv").units
-    assert list(found) == pytest.approx(list(pd.read_csv(folder / "predicted.csv").units), abs=1e-3)
+@pytest.mark.parametrize("release", ["0.2.0"])
+@pytest.mark.parametrize("model", ["film", "additive", "multiplicative", "residual"])
+def test_a_runs_weights_make_the_network_that_was_scored(model):
+    run = pd.read_csv("compare-stores/results.csv", dtype=str).query("model == @model")
+    run.to_csv("compare-stores/results.csv", index=False)
+    assert resume("compare-stores", f"--models {model}") == 0
+    rows = pd.read_csv("../data/sales.csv").iloc[random_split(120, 0).test]
+    errors = predict("compare-stores", rows, context_table="../data/stores.csv").units - rows.units
+    assert errors.abs().mean() == pytest.approx(float(run.mae.item()), rel=1e-4)
+
+
+@pytest.mark.backend("tensorflow")
+@pytest.mark.parametrize("release", ["0.2.0"])
+def test_the_benchmarks_kept_networks_score_as_they_did():
+    options = bench.Options(command="bench", out=Path("bench"), quick=True)
+    saved = pd.read_csv("bench/contextual-tensorflow/results.csv")
+    x, y = training.QUICK.task(1).validation
+    kept = list(training.trained(training.QUICK, options))
+    assert [each.seconds for each in kept] == pytest.approx(list(saved.seconds))
+    found = [accuracy(np.asarray(each.model(x)), y) for each in kept]
+    assert found == pytest.approx(list(saved.validation_accuracy), abs=0.4)
 
 
 def test_a_comparison_resumes_and_takes_another_model(capsys):
@@ -76,7 +192,7 @@ def test_a_failed_write_leaves_the_saved_network(monkeypatch):
     monkeypatch.setattr("keras.Model.save", full_disk)
     assert main(f"{COMPARE} --models additive".split()) == 2
     saved = Path("compare/model.keras")
-    assert saved.read_bytes() == (RELEASED / saved).read_bytes()
+    assert saved.read_bytes() == (RELEASED / "0.1.0" / saved).read_bytes()
     assert not list(Path("compare").glob("*partial*"))
 
 

@@ -213,8 +213,8 @@ def test_preprocessing_saved_in_format_1_keeps_its_meaning(tmp_path):
         "context": [{"column": "day", "part": "day_of_week", "categories": ["3", "4"], "center": 0,
                      "scale": 1, "ceiling": null, "has_gaps": false}]}"""
     )
-    fitted = Preprocessing.load(tmp_path / "saved.json")
     rows = pd.DataFrame({"price": [7, None], "day": ["1970-01-01", "1970-01-09"]})
+    fitted = Preprocessing.load(tmp_path / "saved.json", rows)
     x, context = fitted.inputs(fitted.read(rows))
     one = 3 * np.log(1 + np.sqrt(2))
     np.testing.assert_allclose(x, [[one, 0, 0], [0, 1, one]], rtol=1e-6)

@@ -235,12 +235,15 @@ def test_typed_files_give_the_problem_of_their_text(tmp_path, sales, suffix):
         np.testing.assert_array_equal(ours, theirs)
 
 
-def test_format_1_still_reads_new_rows_by_their_own_cells(load, tmp_path):
+@pytest.mark.parametrize(
+    ("label", "unused", "expected"), [("3.10", "1", (7.5, 3.1)), ("4", "0,5", (7500, 4))]
+)
+def test_format_1_takes_its_schema_from_the_new_rows(load, tmp_path, label, unused, expected):
     saved = asdict(load({"area": COUNTS, "v": ["3.1", "4"]}, categorical=["v"]).preprocessing)
     for added in ("schema", "missing", "encoding"):
         del saved[added]
     (tmp_path / "old.json").write_text(json.dumps({"format": 1, **saved}))
-    fitted = Preprocessing.load(tmp_path / "old.json")
-    rows = pd.DataFrame({"area": ["7.500 m"], "v": ["3.10"], "unused": ["1"]})
-    assert list(fitted.read(rows, "\t").iloc[0]) == [7.5, 3.1]
-    assert fitted.read(rows.assign(v="4", unused="0,5"), "\t").area[0] == 7500
+    rows = pd.DataFrame({"area": ["7.500 m"], "v": label, "x": "1", "region": "n", "z": unused})
+    rows.to_csv(tmp_path / "new.tsv", sep="\t", index=False)
+    found = Preprocessing.load(tmp_path / "old.json", tmp_path / "new.tsv").read(rows).iloc[0]
+    assert (found.area, found.v) == expected

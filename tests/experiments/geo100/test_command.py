@@ -35,6 +35,7 @@ def scored(monkeypatch):
     return calls
 
 
+@pytest.mark.slow
 def test_every_model_learns_an_easy_task(command, tmp_path):
     (tmp_path / "data/images/beach/100.jpg").write_text("corrupt")
     (tmp_path / "data/images/forest/200.jpg").unlink()
@@ -49,6 +50,7 @@ def test_every_model_learns_an_easy_task(command, tmp_path):
     assert "Device: " in report
 
 
+@pytest.mark.slow
 def test_paper_recipe_trains_under_mixed_precision(command, tmp_path):
     flags = "--recipe paper --quick --epochs 1 --models multiplicative --mixed-precision"
     assert command(*flags.split()) == 0
@@ -57,6 +59,7 @@ def test_paper_recipe_trains_under_mixed_precision(command, tmp_path):
     assert 0 <= row.accuracy <= 100
 
 
+@pytest.mark.slow
 def test_default_runs_the_three_studies_and_resumes(command, scored, tmp_path):
     assert command("--recipe", "paper", "--runs", 1) == 0
     results = pd.read_csv(tmp_path / "out/results.csv").fillna(0)
@@ -147,6 +150,7 @@ def test_only_the_addresses_go_to_standard_output(command, tmp_path, capsys):
     assert "1 to fetch, 1 already there" in err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", PAPER_MILLION_WEIGHTS[300, 1, 0.75])
 def test_one_layer_has_the_weights_of_table_9(model):
     network = build_network(
@@ -154,15 +158,3 @@ def test_one_layer_has_the_weights_of_table_9(model):
     )
     expected = PAPER_MILLION_WEIGHTS[300, 1, 0.75][model]
     assert network.count_params() / 1e6 == pytest.approx(expected, abs=0.075)
-
-
-def test_plain_models_filed_as_dynamic_are_not_reported(command, tmp_path, capsys):
-    flags = ["--quick", "--hidden", "0", "--epochs", "1", "--models", "x,additive"]
-    assert command(*flags) == 0
-    results = pd.read_csv(tmp_path / "out/results.csv")
-    assert results.parameters[1] > results.parameters[0]
-    results.assign(parameters=results.parameters[0]).to_csv(
-        tmp_path / "out/results.csv", index=False
-    )
-    assert command(*flags) == 2
-    assert "filed plain Dense models" in capsys.readouterr().err

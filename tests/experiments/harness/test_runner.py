@@ -89,14 +89,6 @@ def test_unlike_results_are_not_mixed(args, flags, data, message):
     assert {path: path.read_bytes() for path in args.out.iterdir()} == before
 
 
-@pytest.mark.parametrize("off", [None, False, 0.0])
-def test_a_value_that_a_release_did_not_record_counts_as_off(args, off):
-    run_grid(args, RUNS, score, {"recipe": {"dropped": off}})
-    with pytest.raises(InputError, match="added was None and is 0.1"):
-        run_grid(args, RUNS, never, {"recipe": {"added": 0.1}})
-    assert len(run_grid(args, RUNS, never, {"recipe": {"added": off}})) == 8
-
-
 @pytest.mark.parametrize("value", [0, False])
 def test_a_recorded_default_is_not_the_same_as_off(args, value):
     run_grid(args, RUNS, score, {"nu": None})
@@ -132,11 +124,22 @@ def test_other_peoples_files_are_not_overwritten(args, name):
     assert (args.out / name).read_text() == "mine"
 
 
-def test_another_format_is_refused(args):
+def test_a_later_format_is_refused(args):
     run_grid(args, RUNS, score)
     path = args.out / "experiment.json"
-    path.write_text(json.dumps({**json.loads(path.read_text()), "format": 2}))
-    with pytest.raises(InputError, match="format 2"):
+    path.write_text(json.dumps({**json.loads(path.read_text()), "format": 3}))
+    with pytest.raises(InputError, match="format 3"):
+        run_grid(args, RUNS, never)
+
+
+@pytest.mark.parametrize(
+    "changes", [{"format": "2"}, {"columns": None}, {"format": 1, "command": "covid"}]
+)
+def test_a_damaged_manifest_is_named(args, changes):
+    run_grid(args, RUNS, score)
+    path = args.out / "experiment.json"
+    path.write_text(json.dumps({**json.loads(path.read_text()), **changes}))
+    with pytest.raises(InputError, match="cannot read .*experiment.json"):
         run_grid(args, RUNS, never)
 
 
@@ -174,6 +177,7 @@ def test_two_commands_cannot_share_a_folder(args):
         run_grid(args, RUNS, lambda run: run_grid(args, RUNS, never))
 
 
+@pytest.mark.slow
 def test_jobs_run_in_other_processes(args):
     args = replace(args, jobs=2)
     results = run_grid(args, RUNS, lambda run: {"twice": 2 * run.seed, "pid": os.getpid()})

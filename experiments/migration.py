@@ -1,0 +1,104 @@
+"""Bring what earlier releases saved up to the present format, as it is read.
+
+No other module knows an old format. To change one, raise its number and add a step here.
+"""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .harness.names import DYNAMIC
+from .tables import Table, find_column, read_rows
+from .tables.cells import Numbers, decimal_mark
+
+Saved = dict[str, Any]
+Rows = list[dict[str, str]]
+
+# Both backbones of format 1 give 2048 features, and a class has a bias too.
+_WEIGHTS_PER_CLASS = 2049
+
+
+def results(manifest: Saved, rows: Rows, flags: Mapping[str, Any]) -> tuple[Saved, Rows]:
+    """Return `experiment.json` and the rows of `results.csv` in format 2.
+
+    The command's own `flags` stand in where none were recorded, so that none is blamed.
+    """
+    if manifest["format"] != 1:
+        return manifest, rows
+    manifest = {"flags": flags, "columns": [], **copy.deepcopy(manifest), "format": 2}
+    command, options = manifest["command"], manifest["options"]
+    _add(options, validation=False, mixed_precision=False)
+    recipes = []
+    if command == "artificial":
+        recipes = [options["training"]]
+        _drop_if_off(options["training"], "raw_gate")
+    elif command == "compare":
+        recipes = [options]
+    elif command == "covid":
+        recipes = list(options["training"].values())
+        for recipe in recipes:
+            _add(recipe, few_biases=False, elu_lstm=False)
+    elif command == "geo100":
+        _drop_if_off(options, "paper_step")
+        rows = list(map(_name_plain_network, rows))
+    for recipe in recipes:
+        _add(recipe["schedule"], weight_decay=0.0)
+    return manifest, rows
+
+
+def _add(saved: Saved, **defaults: object) -> None:
+    saved.update({**defaults, **saved})
+
+
+def _drop_if_off(saved: Saved, name: str) -> None:
+    """A retired setting that was on stays, since today's runs must not join those."""
+    if not saved.get(name):
+        saved.pop(name, None)
+
+
+def _name_plain_network(row: dict[str, str]) -> dict[str, str]:
+    """With no hidden layer, 0.1.0 trained a plain `Dense` under a dynamic model's name."""
+    shallow = row["model"] in DYNAMIC and float(row.get("hidden") or "nan") == 0
+    plain = shallow and float(row.get("parameters") or "nan") % _WEIGHTS_PER_CLASS == 0
+    return {**row, "model": f"plain_{row['model']}"} if plain else row
+
+
+def preprocessing(saved: Saved, sources: Sequence[Table], encoding: str | None) -> Saved:
+    """Return `preprocessing.json` in format 2.
+
+    Format 1 has no schema, so it is taken from `sources`: the new rows, and any context table.
+    """
+    if saved["format"] != 1:
+        return saved
+    features = [*saved["x"], *saved["context"]]
+    columns = list(dict.fromkeys(feature["column"] for feature in features))
+    wanted = columns if len(sources) == 1 else saved["keys"]
+    tables = [read_rows(source, wanted, encoding or "UTF-8") for source in sources]
+    available = [name for table in tables for name in table]
+    names = {find_column(name, available): name for name in columns}
+    schema: dict[str, Saved] = {}
+    for table in tables:
+        separator = table.attrs["separator"]
+        # All of a text file's columns show its decimal mark. A frame's others may hold anything.
+        found = {name: Numbers(table[name]) for name in table if separator or name in names}
+        shown = decimal_mark(found.values(), ";")
+        for name in found.keys() & names.keys():
+            feature = next(each for each in features if each["column"] == names[name])
+            decimal = found[name].mark(shown or decimal_mark([found[name]], separator))
+            schema.setdefault(names[name], _column(feature, found[name], decimal))
+    return {**saved, "format": 2, "schema": schema, "missing": [], "encoding": "UTF-8"}
+
+
+def _column(feature: Saved, numbers: Numbers, decimal: str) -> Saved:
+    if feature["part"]:
+        return {"kind": "date"}
+    if feature["categories"]:
+        # Labels that were all numbers were saved by value: 3.10 as 3.1.
+        values = pd.to_numeric([*filter(None, feature["categories"])], errors="coerce")
+        short = all(len(str(cell)) < 16 for cell in numbers.distinct)
+        if not (np.isfinite(values).all() and short and decimal and not numbers.words.any()):
+            return {"kind": "category"}
+    return {"kind": "number", "decimal": decimal, "unit": max(numbers.units)}
