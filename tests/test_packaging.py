@@ -16,6 +16,8 @@ from markdown_it import MarkdownIt
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGES = {
     "contextual_neurons": "contextual_neurons",
@@ -35,7 +37,7 @@ def source(tmp_path_factory):
     """A copy to build in, so that nothing stale from the checkout gets in, and nothing is left."""
     source = tmp_path_factory.mktemp("source")
     for name in [*PACKAGES, ".github", "docs", "tests"]:
-        shutil.copytree(ROOT / name, source / name)
+        shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
     for path in filter(Path.is_file, ROOT.iterdir()):
         shutil.copy(path, source)
     python("-m", "build", "--no-isolation", "--skip-dependency-check", cwd=source)

@@ -33,6 +33,7 @@ def test_validation_takes_no_test_sample():
     np.testing.assert_array_equal(np.concatenate([part.x for part in parts]), train.x)
 
 
+@pytest.mark.slow
 def test_the_command_learns_reports_and_resumes(tmp_path, capsys):
     line = f"artificial --models x,additive --hidden 0 --alpha 1 --runs 2 --out {tmp_path}".split()
     assert main(line) == 0

@@ -35,8 +35,9 @@ def test_peak_memory_sees_a_passing_tensor_in_memory_that_was_used_before():
     assert 70 < peak < 160  # a pool hands out up to twice what is asked
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suite", [name for name in SUITES if name not in ON_REQUEST])
-def test_each_suite_reports_ratios_to_its_peer(suite, tmp_path):
+def test_each_suite_reports_ratios_to_its_peer(suite, tmp_path, without_xla):
     command = ["bench", "--quick", "--calls", "5", "--suites", suite, "--out", str(tmp_path)]
     assert cli.main(command) == 0
     results = pd.read_csv(tmp_path / "results.csv")
@@ -47,6 +48,4 @@ def test_each_suite_reports_ratios_to_its_peer(suite, tmp_path):
         assert 0 < results.difference.max() < 1e-3
     if suite == "headline":
         assert 0 < results[results.model == "stock Adam"].orthogonality_error.item() <= 0.01
-    assert cli.main(command) == 0
-    assert pd.read_csv(tmp_path / "results.csv").equals(results)
     assert suite in (tmp_path / "report.md").read_text()

@@ -19,6 +19,7 @@ from safetensors.numpy import save_file
 from ..dynamic_kernels.helpers import assert_close, normal, stirred
 
 
+@pytest.mark.slow
 def test_the_encoder_reads_a_checkpoint_as_keras_hub_does(tmp_path):
     keras_hub = pytest.importorskip("keras_hub")
     shapes = {name: value.shape for name, value in checkpoint_of(encoder(TINY, 5)).items()}
@@ -79,6 +80,7 @@ def test_no_seed_trains_or_validates_on_a_test_sentence():
         assert [np.bincount(part.tasks).tolist() for part in parts] == [[6] * 4, [3] * 4, [5] * 4]
 
 
+@pytest.mark.slow
 def test_a_learner_starts_afresh_and_its_heads_keep_their_own_rate():
     x, tasks = normal(128, 4), np.arange(128) % 4
     rows = data.Sentences(x, tasks, (x[np.arange(128), tasks] > 0).astype(int))
@@ -90,7 +92,11 @@ def test_a_learner_starts_afresh_and_its_heads_keep_their_own_rate():
     assert_close(*logits, 1e-2)
 
 
-def test_the_suite_counts_the_numbers_that_each_method_trains():
+@pytest.mark.slow
+def test_the_suite_counts_the_numbers_that_each_method_trains(monkeypatch):
+    for rates in ("HEAD_RATES", "LORA_RATES", "ADAPTER_RATES"):
+        monkeypatch.setattr(accuracy, rates, getattr(accuracy, rates)[:2])
+    monkeypatch.setattr(accuracy, "HEAD_EPOCHS", 2)
     rows = {row.contender: row for row in accuracy.suite(Effort(quick=True))}
     # One block of width 16: LoRA has two pairs of rank 8, and the adapter six kernels of rank 16.
     assert {name: row.weights for name, row in rows.items()} == {

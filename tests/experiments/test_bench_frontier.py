@@ -8,6 +8,7 @@ from dynamic_kernels_experiments.bench.contextual.networks import Network
 from dynamic_kernels_experiments.bench.settings import Options
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("network", [Network("Dense", 32), Network("pruned", 32, 0.25)], ids=str)
 def test_each_runtime_of_a_rival_computes_the_trained_network(network):
     data = task.generate(0, 512, 8)
@@ -18,6 +19,7 @@ def test_each_runtime_of_a_rival_computes_the_trained_network(network):
         np.testing.assert_allclose(predict(data.test.x), model(data.test.x), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_rate_follows_validation_and_training_resumes(monkeypatch, tmp_path):
     calls = []
 
@@ -40,14 +42,14 @@ def test_the_rate_follows_validation_and_training_resumes(monkeypatch, tmp_path)
 
 @pytest.mark.parametrize(("accuracy", "ms"), [(50, 1), (70, 2), (80, 4), (99, 4)])
 def test_the_time_at_equal_accuracy_ignores_rivals_that_others_beat(accuracy, ms):
-    rivals = pd.DataFrame({"accuracy": [80, 60, 55, 79], "ms": [4, 1, 3, 9]})
+    rivals = pd.DataFrame({"accuracy": [80.0, 60, 55, 79], "ms": [4, 1, 3, 9]})
     assert frontier.time_to_reach(accuracy, rivals) == pytest.approx(ms)
 
 
 def test_a_rival_gets_its_quickest_runtime_and_seeds_are_paired(tmp_path):
     columns = ["network", "runtime", "seed", "rival", "accuracy", "ms"]
     records = [
-        ("Dense 8", "loops", 1, True, 60, 9),
+        ("Dense 8", "loops", 1, True, 60.0, 9),
         ("Dense 8", "BLAS", 1, True, 60, 4),
         ("relu stop 16 at 25%", "loops", 1, False, 60, 2),
         ("Dense 8", "loops", 2, True, 70, 9),

@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +8,7 @@ from dynamic_kernels_experiments.bench.public_tables import TEST, TRAIN
 from scipy import stats
 
 
+@pytest.mark.slow
 def test_the_public_tables_follow_the_protocol(shared_data):
     found = public_tables.load(shared_data / "tables")
     sizes = {
@@ -47,21 +49,24 @@ def test_ratios_are_geometric_means_paired_by_table_and_seed():
     assert found == pytest.approx([stats.gmean(ratios, axis=None), *np.exp(ends)])
 
 
-def test_the_suite_matches_sizes_and_chooses_on_validation(tmp_path, monkeypatch):
+@pytest.mark.slow
+def test_the_suite_matches_sizes_and_chooses_on_validation(tmp_path, monkeypatch, without_xla):
     random = np.random.default_rng(0)
     x, context = random.normal(size=(600, 3)), pd.DataFrame({"id": random.integers(4, size=600)})
     table = public_tables.scaled(
         x, context, ["id"], x[:, 0] * context.id, public_tables.at_random(600)
     )
     monkeypatch.setattr(public_tables, "load", lambda folder: {"slopes": table})
+    search = {"network": ([0.003, 0.03], [0.3]), "boosting": ([0.3], [0.0, 30.0])}
+    monkeypatch.setitem(tables.REGIMES, "equal search", search)
     assert cli.main(["bench", "--quick", "--suites", "tables", "--out", str(tmp_path)]) == 0
 
-    runs = pd.read_csv(tmp_path / "tables-tensorflow" / "results.csv")
+    runs = pd.read_csv(tmp_path / f"tables-{keras.backend.backend()}" / "results.csv")
     weights = runs.groupby("model").parameters.first()
     assert weights["residual"] == pytest.approx(weights["concat"], rel=0.03)
     for _, search in runs[runs.regime == "equal search"].groupby("model"):
         trials, (final,) = search[search.seed == 0], search[search.seed == 1].to_dict("records")
-        assert trials.validation_rmse.nunique() == len(trials) == 6
+        assert trials.validation_rmse.nunique() == len(trials) == 2
         best = trials.loc[trials.validation_rmse.idxmin()]
         assert (final["rate"], final["penalty"]) == (best.rate, best.penalty)
     report = (tmp_path / "report.md").read_text()

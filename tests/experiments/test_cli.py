@@ -31,13 +31,16 @@ def test_bad_input_gives_status_2_and_one_line(line, cause, tmp_path, capsys, mo
     assert cause in message
 
 
-def test_help_needs_no_extra_and_a_command_names_the_missing_one(tmp_path):
+@pytest.mark.slow
+def test_help_and_tables_load_no_keras_and_a_command_names_a_missing_extra(tmp_path):
     script = """
 import sys
 sys.modules.update(dict.fromkeys(["rich", "matplotlib", "pooch", "numba", "filelock"]))
 from dynamic_kernels_experiments.cli import main
 assert main(["--help"]) == 0
 assert not {"keras", "tensorflow", "pandas", "sklearn"} & set(sys.modules)
+import dynamic_kernels_experiments.tables
+assert "keras" not in sys.modules
 sys.exit(main(["covid"]))
 """
     done = subprocess.run(
@@ -48,6 +51,7 @@ sys.exit(main(["covid"]))
     assert 'pip install "dynamic-kernels[experiments]"' in message
 
 
+@pytest.mark.slow
 def test_a_report_survives_a_code_page_that_lacks_its_characters(tmp_path, monkeypatch):
     output = io.TextIOWrapper(io.BytesIO(), "cp1252")
     monkeypatch.setattr(sys, "stdout", output)

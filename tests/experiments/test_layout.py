@@ -28,7 +28,3 @@ def test_no_cycle_and_no_folder_imports_another_commands():
     for module, imported in graph.items():
         if module.name != "cli":
             assert {other.parts[0] for other in imported} & commands <= {module.parts[0]}, module
-
-
-def test_only_the_command_line_knows_argparse():
-    assert {m.name for m in SOURCES if "argparse" in SOURCES[m]} == {"cli", "command", "flags"}

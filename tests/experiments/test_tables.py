@@ -1,7 +1,5 @@
 import gzip
 import io
-import subprocess
-import sys
 import zipfile
 
 import numpy as np
@@ -305,8 +303,3 @@ def test_real_files(shared_data):
     path = shared_data / "covid-india/states.csv"
     expected = pd.read_csv(path, dtype=object, na_filter=False)
     pd.testing.assert_frame_equal(read_table(path), expected)
-
-
-def test_reading_needs_no_deep_learning_library():
-    code = "import sys, dynamic_kernels_experiments.tables; sys.exit('keras' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

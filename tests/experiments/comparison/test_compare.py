@@ -26,6 +26,7 @@ def folder(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_context_that_flips_a_slope_is_found_to_help(folder):
     assert "Verdict. Context helps: additive" in (folder / "out/report.md").read_text()
     results = pd.read_csv(folder / "out/results.csv").groupby("model").mae.mean()
@@ -33,6 +34,7 @@ def test_context_that_flips_a_slope_is_found_to_help(folder):
     assert results.boosting_x > 8
 
 
+@pytest.mark.slow
 def test_the_saved_network_is_the_best_on_validation_and_predicts_from_raw_rows(folder):
     results = pd.read_csv(folder / "out/results.csv").query("model == 'additive'")
     winner = results.loc[results.validation_mae.idxmin()]
@@ -42,6 +44,7 @@ def test_the_saved_network_is_the_best_on_validation_and_predicts_from_raw_rows(
     assert errors.abs().mean(skipna=False) == pytest.approx(winner.mae, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_prediction_takes_gaps_and_new_labels_but_not_a_missing_column(folder, tmp_path):
     (tmp_path / "new.csv").write_text("region;manager;price;rain\nWest;;2,5;\nnorth;Di;9;0,5\n")
     units = predict(folder / "out", tmp_path / "new.csv").units
@@ -51,6 +54,7 @@ def test_prediction_takes_gaps_and_new_labels_but_not_a_missing_column(folder, t
         predict(folder / "out", make_sales().drop(columns="rain"))
 
 
+@pytest.mark.slow
 def test_a_folder_resumes_but_refuses_another_question(folder, capsys):
     before = {name: (folder / "out" / name).read_text() for name in ("results.csv", "report.md")}
     assert compare(folder, *FLAGS, "--models", "additive") == 0
@@ -65,6 +69,7 @@ def test_a_folder_resumes_but_refuses_another_question(folder, capsys):
     assert before == {name: (folder / "out" / name).read_text() for name in before}
 
 
+@pytest.mark.slow
 def test_classes_with_a_useless_context_table(tmp_path, sales):
     sales["<b>dear</b>"] = np.where(sales.price > 5, "Yes", "No")
     sales.to_csv(tmp_path / "sales.csv", index=False)
@@ -83,6 +88,7 @@ def test_classes_with_a_useless_context_table(tmp_path, sales):
     assert ((found["p(Yes)"] > 0.5) == (found["<b>dear</b>"] == "Yes")).all()
 
 
+@pytest.mark.slow
 def test_the_saved_network_tells_many_customers_apart(tmp_path, capsys):
     rng = np.random.default_rng(0)
     customer, taste = np.arange(9000) % 2250, rng.choice([-5.0, 5.0], 2250)
@@ -97,6 +103,7 @@ def test_the_saved_network_tells_many_customers_apart(tmp_path, capsys):
     assert abs((stranger - sales.price).mean()) < 5
 
 
+@pytest.mark.slow
 def test_budgets_match():
     counts = np.array(
         [networks.build(name, networks.Sizes(12, 40, 3)).count_params() for name in NETWORKS]
@@ -104,6 +111,7 @@ def test_budgets_match():
     np.testing.assert_allclose(counts, 53 * 64 + 65 * 64 + 65 * 3, rtol=0.04)
 
 
+@pytest.mark.slow
 def test_boosting_uses_a_context_of_many_categories(load):
     sales = make_sales(2400)
     sales["store"] = [f"s{row % 300}" for row in range(2400)]

@@ -90,6 +90,7 @@ def test_which_states_each_model_learns_from(folder, tmp_path, monkeypatch, mode
     assert (metrics["mae"], metrics["paper_score"]) == pytest.approx((1e-4, 10))
 
 
+@pytest.mark.slow
 def test_a_scaled_network_forecasts_in_the_series_own_unit():
     series = [10 * np.exp(-0.05 * np.arange(100)), 0.1 * np.exp(0.05 * np.arange(100))]
     train, test = split(series)
@@ -100,6 +101,7 @@ def test_a_scaled_network_forecasts_in_the_series_own_unit():
     np.testing.assert_allclose(forecast, test.target, rtol=0.005)
 
 
+@pytest.mark.slow
 def test_the_command_reports_and_refuses_other_data(folder, tmp_path, capsys):
     out = tmp_path / "out"
     line = f"covid --data {folder} --out {out} --network ffn --hidden 1 --runs 2 --epochs 2".split()

@@ -71,6 +71,7 @@ def assert_port_matches(file, blocks, pixels, monkeypatch):
     np.testing.assert_allclose(pooled[0], maps.max(axis=(1, 2)), atol=5e-4)
 
 
+@pytest.mark.slow
 def test_port_matches_the_reference_even_under_mixed_precision(tmp_path, pixels, monkeypatch):
     save_file(random_resnet([2, 1, 2, 1]), tmp_path / "small.safetensors")
     with pytest.raises(InputError, match="does not have the expected hash"):
@@ -81,6 +82,7 @@ def test_port_matches_the_reference_even_under_mixed_precision(tmp_path, pixels,
     assert keras.config.dtype_policy().name == "mixed_bfloat16"
 
 
+@pytest.mark.slow
 def test_port_of_the_published_weights_matches_the_reference(pixels, monkeypatch):
     file = try_to_load_from_cache(TIMM, "model.safetensors", revision=backbones.TIMM_REVISION)
     if not isinstance(file, str):
@@ -88,6 +90,7 @@ def test_port_of_the_published_weights_matches_the_reference(pixels, monkeypatch
     assert_port_matches(file, [3, 4, 6, 3], pixels, monkeypatch)
 
 
+@pytest.mark.slow
 def test_resnet50v2_gets_the_input_that_keras_prescribes(pixels, monkeypatch):
     build, networks = keras.applications.ResNet50V2, []
 

@@ -3,7 +3,9 @@
 import dataclasses
 import functools
 import json
+import multiprocessing.connection
 import os
+import socket
 import sys
 import tempfile
 from pathlib import Path
@@ -11,6 +13,7 @@ from pathlib import Path
 import keras
 import numpy as np
 from dynamic_kernels_experiments import cli
+from dynamic_kernels_experiments.geo100 import experiment  # noqa: F401 (once, for every fork)
 from dynamic_kernels_experiments.harness import distribute
 from dynamic_kernels_experiments.harness.options import Options, Schedule
 from dynamic_kernels_experiments.harness.runner import Run, run_grid
@@ -78,10 +81,12 @@ def flat(weights):
     return np.concatenate([np.ravel(weight) for weight in weights])
 
 
-if __name__ == "__main__":
+def machine(name, line, cluster):
+    """Train each case and run the command, saving to `name`.npz and the folder `name`."""
     import tensorflow as tf
 
-    archive, *line = sys.argv[1:]
+    os.environ["TF_CONFIG"] = json.dumps(cluster)
+    line = [*line, "--out", name]
     command = cli.COMMANDS[line[0]]
     args = command.Options.from_flags(vars(cli.build_parser().parse_args(line)))
     if args.strategy == "mirrored":
@@ -103,4 +108,39 @@ if __name__ == "__main__":
         command.run(args)
         # Resuming: workers must skip the run that only the chief has on disk.
         command.run(dataclasses.replace(args, runs=2))
-    np.savez(archive, **saved)
+    np.savez(name, **saved)
+
+
+def free_address():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def run_machines(strategy, line):
+    """Run a process per machine. Forks share this one's imports, which outweigh the training."""
+    clusters = [{}]
+    if strategy == "multi-worker":
+        workers = {"worker": [free_address(), free_address()]}
+        clusters = [{"cluster": workers, "task": {"type": "worker", "index": i}} for i in (0, 1)]
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    running = {}
+    for index, cluster in enumerate(clusters):
+        arguments = f"{strategy}-{index}", [*line, "--strategy", strategy], cluster
+        process = context.Process(target=machine, args=arguments, daemon=True)
+        process.start()
+        running[process.sentinel] = process
+    # A worker waits for ever for one that has failed. As a daemon, it ends with this process.
+    while running:
+        ended = multiprocessing.connection.wait(running, timeout=600)
+        assert ended, f"{strategy} hangs"
+        process = running.pop(ended[0])
+        process.join()
+        assert process.exitcode == 0, f"{strategy} failed"
+
+
+STRATEGIES = ("mirrored", "multi-worker")
+
+if __name__ == "__main__":
+    for strategy in STRATEGIES:
+        run_machines(strategy, sys.argv[1:])

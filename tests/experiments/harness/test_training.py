@@ -21,6 +21,7 @@ def static():
     return Trainer(builder("concat"), "mse")
 
 
+@pytest.mark.slow
 def test_a_run_does_not_depend_on_the_runs_before_it():
     trainer = Trainer(builder("additive", input_dropout=0.2), "mse", dk.SVDAdam)
 
@@ -35,6 +36,7 @@ def test_a_run_does_not_depend_on_the_runs_before_it():
     np.testing.assert_array_equal(outputs(seed=1), first)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loop", ["compiled", "portable"])
 def test_training_equals_keras_own_steps(static, monkeypatch, loop):
     monkeypatch.setattr(training, "CHUNK_STEPS", 2)  # three steps: a full chunk and a partial one
@@ -54,6 +56,7 @@ def test_training_equals_keras_own_steps(static, monkeypatch, loop):
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_validation_restores_the_best_epoch(static):
     errors, outputs = iter([3, 1, np.nan, 2, 0]), []
 
@@ -74,6 +77,7 @@ def test_schedules():
     assert [cosine.rate(epoch) for epoch in range(3)] == pytest.approx([2 + 3**0.5, 2, 2 - 3**0.5])
 
 
+@pytest.mark.slow
 def test_float16_trains_with_loss_scaling():
     keras.config.set_dtype_policy("mixed_float16")
     trainer = Trainer(builder("additive"), "mse", dk.SVDAdam)

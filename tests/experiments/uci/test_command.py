@@ -10,6 +10,7 @@ def uci(out, *flags):
     return main(["uci", "--quick", *small, "--out", str(out), *map(str, flags)])
 
 
+@pytest.mark.slow
 def test_every_model_on_wine_and_a_resumed_run(tmp_path, capsys):
     assert uci(tmp_path, "--models", "mlp") == 0
     assert uci(tmp_path) == 0
@@ -25,12 +26,14 @@ def test_every_model_on_wine_and_a_resumed_run(tmp_path, capsys):
         assert part in report
 
 
+@pytest.mark.slow
 def test_contextual_outputs_count_in_the_activity(tmp_path):
     assert uci(tmp_path, "--models", "pruned", "--contextual-output") == 0
     read = pd.read_csv(tmp_path / "results.csv").read.item()
     assert read == pytest.approx((3 * 10 + 2 * 3) / (13 * 10 + 10 * 3))
 
 
+@pytest.mark.slow
 def test_other_data_cannot_join_a_folder(tmp_path, capsys):
     x, y = load_wine(return_X_y=True)
     np.savetxt(tmp_path / "wine.data", np.column_stack([y + 1, x])[1:], "%g", ",")

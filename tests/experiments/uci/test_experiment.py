@@ -24,6 +24,7 @@ def test_scaling_uses_the_training_rows_alone():
     assert_allclose(scaled, [[-1, -1], [1, 0], [0, 1], [3, 0]])
 
 
+@pytest.mark.slow
 def test_a_test_fold_has_no_part_in_its_own_validation():
     data, candidate = uci.load("wine", None), Candidate("cfa", 5, 2, 0.6)
     _, rows = list(StratifiedKFold(4, shuffle=True, random_state=0).split(data.x, data.y))[2]
