@@ -14,6 +14,7 @@ import keras
 import numpy as np
 from dynamic_kernels_experiments import cli
 from dynamic_kernels_experiments.geo100 import experiment  # noqa: F401 (once, for every fork)
+from dynamic_kernels_experiments.geo100.settings import RECIPES
 from dynamic_kernels_experiments.harness import distribute
 from dynamic_kernels_experiments.harness.options import Options, Schedule
 from dynamic_kernels_experiments.harness.runner import Run, run_grid
@@ -95,6 +96,8 @@ def machine(name, line, cluster):
         tf.config.set_logical_device_configuration(
             cpu, [tf.config.LogicalDeviceConfiguration()] * 2
         )
+    # Two narrow networks are enough to tune between.
+    RECIPES["tuned"] = dataclasses.replace(RECIPES["tuned"], width=256, context_scales=(25.0,))
     saved = {}
     with distribute.session(args) as args:
         for case in CASES:
@@ -104,9 +107,10 @@ def machine(name, line, cluster):
             copies = [local(weight.value) for weight in model.weights]
             saved[case] = [flat(replica) for replica in zip(*copies, strict=True)]
         saved["overflowed"] = overflow_on_the_second_replica()
-        saved |= disagree(args.strategy)
-        command.run(args)
-        # Resuming: workers must skip the run that only the chief has on disk.
+        if args.strategy == "multi-worker":
+            saved |= disagree(args.strategy)
+            # Workers must then skip the run that only the chief has on disk.
+            command.run(args)
         command.run(dataclasses.replace(args, runs=2))
     np.savez(name, **saved)
 

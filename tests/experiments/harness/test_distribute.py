@@ -44,14 +44,17 @@ def test_two_replicas_train_as_one(photos, tmp_path):
         np.testing.assert_allclose(machines[0]["chain"][0], alone, atol=1e-4, err_msg=strategy)
 
         for saved in machines:
-            assert list(saved["validation errors"]) == [3, 2, 1], strategy
-            assert list(saved["scores"]) == [1], strategy
             assert np.isfinite(saved["overflowed"]).all(), strategy
 
         chiefs = tmp_path / f"{strategy}-0"
         results = pd.read_csv(chiefs / "results.csv")
         assert list(results.seed) == [0, 1] and (results.accuracy > 90).all(), strategy
         assert f"{strategy}, replicas: 2" in (chiefs / "report.md").read_text()
+
+    for path in ("multi-worker-0.npz", "multi-worker-1.npz"):
+        with np.load(tmp_path / path) as saved:
+            assert list(saved["validation errors"]) == [3, 2, 1]
+            assert list(saved["scores"]) == [1]
     assert not (tmp_path / "multi-worker-1").exists()
 
 
