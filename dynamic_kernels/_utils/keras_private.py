@@ -33,21 +33,25 @@ def own_attributes(layer: keras.Layer) -> dict[str, object]:
     }
 
 
+def trained_variables(optimizer: keras.Optimizer) -> list[keras.Variable]:
+    return optimizer._trainable_variables
+
+
 def trained_variable(optimizer: keras.Optimizer, variable: Any) -> keras.Variable:
     """The Keras variable, of which TensorFlow shows `update_step` only the raw one."""
-    return optimizer._trainable_variables[optimizer._get_variable_index(variable)]
+    return trained_variables(optimizer)[optimizer._get_variable_index(variable)]
 
 
 def slots_of(
     optimizer: keras.Optimizer, chosen: Callable[[keras.Variable], bool]
 ) -> list[keras.Variable]:
     """The optimizer's state for the chosen weights. Keras names it after them."""
-    weights = filter(chosen, optimizer._trainable_variables)
+    weights = filter(chosen, trained_variables(optimizer))
     names = tuple(weight.path.replace("/", "_") + "_" for weight in weights)
     return [slot for slot in optimizer.variables if slot.name.startswith(names)]
 
 
-def in_every_optimizer(method: Callable[..., None]) -> None:
+def in_every_optimizer(method: Callable[..., Any]) -> None:
     """Put `method` around its namesake in `keras.Optimizer`, which it gets as first argument.
 
     For the moments of which Keras tells neither a layer nor a constraint.
@@ -55,7 +59,7 @@ def in_every_optimizer(method: Callable[..., None]) -> None:
     stock = getattr(keras.Optimizer, method.__name__)
 
     @functools.wraps(stock)
-    def extended(*args: Any, **kwargs: Any) -> None:
-        method(stock, *args, **kwargs)
+    def extended(*args: Any, **kwargs: Any) -> Any:
+        return method(stock, *args, **kwargs)
 
     setattr(keras.Optimizer, method.__name__, extended)

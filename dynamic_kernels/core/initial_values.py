@@ -57,7 +57,5 @@ def initial_values(
     if modulation.gated:
         values["gate_bias"] = np.zeros(rank)
     if dynamic_bias:
-        # As the context's rows of the kernel that `Dense` draws for the concatenation.
-        limit = np.sqrt(6 / (input_dim + context_dim + units))
-        values["bias_kernel"] = random.uniform(-limit, limit, (context_dim, units))
+        values["bias_kernel"] = np.zeros((context_dim, units))
     return values

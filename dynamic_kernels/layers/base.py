@@ -89,6 +89,7 @@ class FactoredLayer(keras.layers.Layer):
         self.mode = self.modulation.mode
         self.update: Update = checks.one_of("update", update, UPDATES)
         self.orthogonal = checks.flag("orthogonal", orthogonal)
+        self.factor_constraint = Orthonormal() if self.orthogonal else None
         self.use_bias = bool(use_bias)
         self.bias_initializer = keras.initializers.get(bias_initializer)
         if dynamic_bias is None:
@@ -180,7 +181,7 @@ class FactoredLayer(keras.layers.Layer):
                     shape=values[part].shape,
                     initializer=starting_at(values[part]),
                     regularizer=regularizers.get(part),
-                    constraint=Orthonormal() if self.orthogonal and part in ("u", "v") else None,
+                    constraint=self.factor_constraint if part in ("u", "v") else None,
                     autocast=False,
                 )
             weights[part] = weight

@@ -10,6 +10,7 @@ from .._utils.registration import register
 from .._utils.tensors import Shape, Tensor
 from ..core.modulation import Mode
 from ..core.updates import Update
+from ..orthogonal.constraint import Orthonormal
 from ..paper.step import checked_step_sizes, with_finite_step
 from .base import (
     CONTEXT_OPTIONS,
@@ -122,6 +123,9 @@ class DynamicDense(DynamicLayer, WithoutLora):
         self.step_size, self.nu = checked_step_sizes(
             step_size, nu, self.update, self.orthogonal, self.compute_dtype
         )
+        if self.step_size is not None:
+            # What it gives the optimizer is a finished rotation, to be taken as it is.
+            self.factor_constraint = Orthonormal(projects=False)
         self.supports_masking = True
 
     def build(self, input_shape: list[Shape]) -> None:

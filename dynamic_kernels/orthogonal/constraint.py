@@ -1,6 +1,6 @@
 """The constraint that keeps a factor orthonormal under any optimizer."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -8,14 +8,13 @@ import keras
 import numpy as np
 from keras import ops
 
-from .._utils.keras_private import in_every_optimizer
 from .._utils.tensors import Tensor, read
-from .manifold import is_wide
+from .manifold import is_wide, project
 from .probe import estimated_overlap
 from .retraction import MOST_PASSES, nearest_orthonormal, newton_schulz, overshot, retract
 
 # Up to this rank retracting at every step costs little more than probing.
-LARGEST_EAGER_RANK = 128
+_LARGEST_EAGER_RANK = 128
 
 _STOCK_ERROR = 0.01
 # Half of what the SVD optimizers promise: the rest is for drift between two probes.
@@ -46,9 +45,22 @@ def relaxed(probe_is_due: Tensor, learning_rate: Tensor) -> Iterator[None]:
 class Orthonormal(keras.constraints.Constraint):
     """Retracts a small factor at every step, and a large one when its error nears the limit."""
 
+    def __init__(self, projects: bool = True) -> None:
+        self.projects = projects
+
+    def usable(self, gradient: Tensor, variable: Tensor) -> Tensor:
+        """The gradient without the part that a retraction would undo.
+
+        Adam would size its steps by that part, and a narrow layer would then hardly turn. For a
+        large factor, removing it would cost more than the rest of the step.
+        """
+        if not self.projects or min(variable.shape) > _LARGEST_EAGER_RANK:
+            return gradient
+        return project(read(variable), ops.cast(gradient, variable.dtype))
+
     def __call__(self, variable: Tensor) -> Tensor:
         factor = read(variable)
-        if min(factor.shape) <= LARGEST_EAGER_RANK:
+        if min(factor.shape) <= _LARGEST_EAGER_RANK:
             return retract(factor, _STOCK_ERROR / 2)
         if (lent := _lent.get()) is None:
             return _probed(factor, _STOCK_ERROR)
@@ -99,13 +111,3 @@ def restore(factors: Iterable[keras.Variable]) -> None:
         value = ops.convert_to_numpy(factor)
         if np.isfinite(value).all():
             factor.assign(nearest_orthonormal(value).astype(value.dtype))
-
-
-@in_every_optimizer
-def finalize_variable_values(
-    stock: Callable[..., None], optimizer: keras.Optimizer, var_list: Sequence[keras.Variable]
-) -> None:
-    """`fit` ends by putting the averages in place, past the constraint. Averaged factors shrink."""
-    stock(optimizer, var_list)
-    if optimizer.use_ema:
-        restore(factors_among(var_list))

@@ -11,8 +11,8 @@ from .._utils.aliases import Config
 from .._utils.keras_private import trained_variable
 from .._utils.registration import register
 from .._utils.tensors import Tensor, read
-from .constraint import LARGEST_EAGER_RANK, factors_among, relaxed, restore
-from .manifold import cayley_change, project
+from .constraint import factors_among, relaxed, restore
+from .manifold import cayley_change
 
 Retraction: TypeAlias = Literal["lazy", "cayley"]
 RETRACTIONS = get_args(Retraction)
@@ -50,11 +50,7 @@ class _Retracting(keras.optimizers.Optimizer):
 
     def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
         is_factor = bool(factors_among([trained_variable(self, variable)]))
-        rotates = is_factor and self.retraction == "cayley"
-        # For a large factor a projection costs as much as the passes that it would save.
-        if rotates or (is_factor and min(variable.shape) <= LARGEST_EAGER_RANK):
-            gradient = project(read(variable), ops.cast(gradient, variable.dtype))
-        if not rotates:
+        if self.retraction != "cayley" or not is_factor:
             super().update_step(gradient, variable, learning_rate)
             return
         before = ops.copy(read(variable))

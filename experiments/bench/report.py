@@ -26,8 +26,7 @@ def write(results: pd.DataFrame, folder: Path) -> None:
             report.table(f"{suite} ({backend})", _table(rows.dropna(axis=1, how="all")))
         if suite == "tradeoff":
             report.figure(f"tradeoff-{backend}", _tradeoff_plot(rows), "Accuracy against time")
-        # Folders from before the frontier hold this suite without it.
-        if suite == "contextual" and not (own := rows[rows.case.str.startswith("frontier")]).empty:
+        if not (own := rows[rows.case.str.startswith("frontier")]).empty:
             report.figure(f"frontier-{backend}", _frontier_plot(own), "Accuracy against time")
     report.write()
 

@@ -210,6 +210,7 @@ def test_freeze_trains_the_context_weights_alone_even_after_a_reload(tmp_path):
         }
         assert moved == {"embeddings", "context_kernel", "gate_bias", "bias_kernel"}
     assert model.trainable and len(model.trainable_weights) == 7
+    frozen.trainable = False
     frozen.trainable = True
     assert frozen.get_layer("head").u.trainable
 

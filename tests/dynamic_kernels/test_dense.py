@@ -97,8 +97,9 @@ def test_regularizers_apply_to_s_and_to_the_contexts_kernels():
     ],
 )
 def test_a_layer_with_a_bias_lets_the_context_shift_its_output(options, shifts):
-    y = dk.DynamicDense(4, **options)([np.zeros((2, 5), "float32"), normal(2, 3)])
-    assert keras.ops.convert_to_numpy(y).any() == shifts
+    model = stirred(model_of(dk.DynamicDense(4, **options), (5,), (3,)))
+    first, second = keras.ops.convert_to_numpy(model([np.zeros((2, 5)), normal(2, 3)]))
+    assert (first != second).any() == shifts
 
 
 @pytest.mark.parametrize(

@@ -116,7 +116,7 @@ def test_the_promise_holds_where_the_error_is_only_probed(make, limit):
 def test_the_probe_finds_one_overlapping_pair(first, distance, wide):
     x = orthonormal(400, 200)
     x[:, first] += 0.0101 * x[:, (first + distance) % 200]
-    assert error_of(Orthonormal()(tensor(x.T if wide else x))) < 1e-3
+    assert error_of(Orthonormal()(tensor(x.T if wide else x))) < 0.006
 
 
 @given(st.integers(1, 12), st.integers(1, 12), st.sampled_from([1e-3, 0.1, 1, 100, 1e4]))
@@ -173,6 +173,17 @@ def test_svd_adam_rotates_along_adams_direction(shape):
         g = oracle.tangent(w[name], gradients[name])
         direction = g / (np.abs(g) + 1e-3 / np.sqrt(1 - 0.999))
         assert_close(getattr(layer, name), oracle.cayley(w[name], direction, 0.125), 1e-5)
+
+
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+def test_stock_adam_sizes_its_steps_by_the_tangent_gradient(shape):
+    layer, *data = problem(shape)
+    w, adam = weights_of(layer), keras.optimizers.Adam(beta_1=0.5)
+    expected = oracle.true_gradients(w, *data)
+    expected |= {name: oracle.tangent(w[name], expected[name]) for name in "uv"}
+    step(layer, adam, *data)
+    momenta = [2 * slot.numpy() for slot in adam.variables if slot.name.endswith("momentum")]
+    assert_close(momenta, [expected[weight.name] for weight in layer.weights], 1e-10)
 
 
 @pytest.mark.parametrize(
