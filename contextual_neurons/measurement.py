@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import keras
 import numpy as np
@@ -11,18 +11,20 @@ from numpy.typing import ArrayLike
 
 from . import budget, checks
 from .annotations import Inputs, Tensor
-from .layers.base import ContextualLayer, Scan, contextual_layers
-from .layers.hooks import observe
+from .layers.base import ContextualLayer, contextual_layers
+from .layers.hooks import Scan, observe
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from .classifier import ContextualMLPClassifier
+
+class Classifier(Protocol):
+    """A model that measures itself, as `ContextualMLPClassifier` does."""
+
+    def activity(self, X: ArrayLike) -> "pd.DataFrame": ...
 
 
-def activity(
-    model: "keras.Layer | ContextualMLPClassifier", x: Inputs, *, batch_size: int = 256
-) -> "pd.DataFrame":
+def activity(model: keras.Layer | Classifier, x: Inputs, *, batch_size: int = 256) -> "pd.DataFrame":
     """Measures the share of each contextual layer's connections that is in use on `x`.
 
     Args:

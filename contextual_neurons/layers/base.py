@@ -1,31 +1,23 @@
 """The scan that the contextual layers share: where each neuron stops, and what it outputs."""
 
-import traceback
-import warnings
-from typing import NamedTuple
-
 import keras
 import numpy as np
 from keras import ops
 
 from .. import aggregation, budget, gating
 from ..annotations import Tensor
+from ..keras_private import all_layers
 from . import hooks
+from .hooks import Scan
 from .state import GroupedLayer
+from .watch import Batch, Watch
 
 register = keras.saving.register_keras_serializable("contextual_neurons")
 
 
 def contextual_layers(model: keras.Layer) -> list["ContextualLayer"]:
-    """Returns the contextual layers at any depth. `model.layers` does not look inside layers."""
-    return [layer for layer in model._flatten_layers() if isinstance(layer, ContextualLayer)]
-
-
-class Scan(NamedTuple):
-    """Where each block of neurons stopped, for each sample."""
-
-    stops: Tensor  # (blocks, samples)
-    places: Tensor  # each group's place in the order: (blocks, groups, samples or 1)
+    """Returns the contextual layers at any depth."""
+    return [layer for layer in all_layers(model) if isinstance(layer, ContextualLayer)]
 
 
 class ContextualLayer(GroupedLayer):
@@ -43,42 +35,67 @@ class ContextualLayer(GroupedLayer):
         """Moves the neurons from the last axis to where the layer's output has them."""
         return outputs
 
+    def _add_weights(self, input_shape: tuple[int, ...]) -> None:
+        super()._add_weights(input_shape)
+        self._watch = Watch(self.kernel, self._catch_up)
+
     def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
         if (interceptor := hooks.interceptor.get()) is not None:
             return interceptor(self, inputs)
-        regroups = self.trainable and self._keeps_own_schedule and self.regroup_every
+        kernel, dtype = self._flat_kernel(), self.compute_dtype
         steers = self.trainable and self.target_read is not None
-        if training is None and (regroups or steers):
-            self._warn_if_in_fit()
-        if training and regroups:
-            self._count_step(regroups)
+        if training:
+            self._count_step(kernel)
 
-        dtype = self.compute_dtype
-        kernel, z = ops.cast(self._flat_kernel(), dtype), self._contribution()
-        sums, leading_shape = self._partial_sums(ops.cast(inputs, dtype), kernel)
+        sums, leading_shape, places, scores = self._scan(inputs, kernel)
         samples = ops.shape(sums)[-1]
-        places = self._places(samples)
-        scores = self._scores(sums, places, z)
-        places = ops.expand_dims(places, 2) if len(places.shape) == 2 else places
-
         if training and steers:
             self._steer(scores, places, self._counted(mask, inputs, samples), leading_shape[0])
         scan = Scan(aggregation.stopping_step(scores, self._threshold()), places)
         if (observer := hooks.observer.get()) is not None:
             observer(self, scan, self._counted(mask, inputs, samples))
-        if self.stop != "relu":
-            return self._outputs_at_the_stop(sums, z, scan, leading_shape)
 
-        last = len(self._bounds) - 1
-        gates = ops.cast(ops.equal(scan.stops, last), scores.dtype)
-        if training and last:
-            counted = self._counted(mask, inputs, samples)
-            gates = gates + gating.surrogate(scores, self._threshold(), counted)
-        gates = self._once_grouped(ops.expand_dims(ops.cast(gates, dtype), 1))
-        gates = ops.tile(gates, (1, self._block, 1))
-        to_the_end = Scan(ops.full((len(self._widths), 1), last, "int32"), places)
-        outputs = self._outputs_at_the_stop(sums, z, to_the_end, leading_shape)
-        return outputs * self._in_data_format(self._neurons_last(gates, leading_shape))
+        if self.stop == "relu":
+            last = len(self._bounds) - 1
+            gates = ops.cast(ops.equal(scan.stops, last), scores.dtype)
+            if training and last:
+                counted = self._counted(mask, inputs, samples)
+                gates = gates + gating.surrogate(scores, self._threshold(), counted)
+            outputs = self._gated_outputs(sums, ops.cast(gates, dtype), places, leading_shape)
+        else:
+            outputs = self._outputs_at_the_stop(sums, scan, leading_shape)
+
+        if self.trainable:
+            batch = (ops.stop_gradient(inputs), mask) if steers and training is None else None
+            self._watch.note(training, kernel, batch)
+        return outputs
+
+    def _catch_up(self, kernel: Tensor, batch: Batch) -> None:
+        """Does, after a step that no call announced, what `training=True` does before one."""
+        kernel = ops.stop_gradient(kernel)
+        if self.target_read is None or not self.trainable:
+            self._count_step(kernel)
+            return
+        if batch is None:
+            raise ValueError(
+                f"Layer {self.name!r} needs each batch to follow its `target_read`, but it runs in "
+                "another `tf.function` or loop body than the optimizer's step. Call it with "
+                "`training=True` when you train it."
+            )
+        self._count_step(kernel)
+        inputs, mask = batch
+        sums, leading_shape, places, scores = self._scan(inputs, kernel)
+        counted = self._counted(mask, inputs, ops.shape(sums)[-1])
+        self._steer(scores, places, counted, leading_shape[0])
+
+    def _scan(self, inputs: Tensor, kernel: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Returns the partial sums, the shape of their samples, the places and the scores."""
+        dtype = self.compute_dtype
+        sums, leading_shape = self._partial_sums(ops.cast(inputs, dtype), ops.cast(kernel, dtype))
+        places = self._places(ops.shape(sums)[-1])
+        scores = self._scores(sums, places, self._contribution())
+        places = ops.expand_dims(places, 2) if len(places.shape) == 2 else places
+        return sums, leading_shape, places, scores
 
     def _scores(self, sums: Tensor, places: Tensor, z: Tensor) -> Tensor:
         """Returns what each step compares with the threshold, (blocks, steps, samples)."""
@@ -88,11 +105,18 @@ class ContextualLayer(GroupedLayer):
         phi = aggregation.step_activations(sums, places, self._bounds, z)
         return aggregation.scores(phi, self._widths, self.stop)
 
-    def _outputs_at_the_stop(self, sums: Tensor, z: Tensor, scan: Scan, shape: Tensor) -> Tensor:
+    def _gated_outputs(self, sums: Tensor, gates: Tensor, places: Tensor, shape: Tensor) -> Tensor:
+        """Returns the outputs of the last step, times each block's gate."""
+        gates = ops.tile(self._once_grouped(ops.expand_dims(gates, 1)), (1, self._block, 1))
+        last = ops.full((len(self._widths), 1), len(self._bounds) - 1, "int32")
+        outputs = self._outputs_at_the_stop(sums, Scan(last, places), shape)
+        return outputs * self._in_data_format(self._neurons_last(gates, shape))
+
+    def _outputs_at_the_stop(self, sums: Tensor, scan: Scan, shape: Tensor) -> Tensor:
         """Returns f(φ + b), with the φ of the step at which each block stopped."""
         # Rows of a matrix are the one kind of `take` that PyTorch exports to ONNX.
         bounds = ops.take(self._bounds, ops.expand_dims(scan.stops, 1), axis=0)
-        lower, upper = bounds[..., 0], bounds[..., 1]
+        lower, upper, z = bounds[..., 0], bounds[..., 1], self._contribution()
         used = aggregation.in_range(scan.places, lower, upper, sums.dtype) * ops.expand_dims(z, 1)
         phi = self._neurons_last(aggregation.weighted_sum(sums, self._once_grouped(used)), shape)
         return self.activation(self._in_data_format(phi if self.bias is None else phi + self.bias))
@@ -117,18 +141,6 @@ class ContextualLayer(GroupedLayer):
             mask = ops.expand_dims(mask, -1)
         mask = ops.cast(mask, "float32") * ops.ones_like(inputs, "float32")
         return ops.cast(ops.reshape(self._real_inputs(mask), (-1,)) > 0.5, "float32")
-
-    def _warn_if_in_fit(self) -> None:
-        # Keras gives such a layer no sign of training, so only the call stack can tell. That is
-        # not enough to train by: a traced `call` may be used again to predict.
-        train_step = keras.Model.train_step.__code__
-        if any(frame.f_code is train_step for frame, _ in traceback.walk_stack(None)):
-            warnings.warn(
-                f"Layer {self.name!r} is being trained without `training=True`, so it cannot "
-                "regroup or follow a `target_read`, and a new layer will read every input. Give "
-                "your model's `call` the argument: `def call(self, inputs, training=None)`.",
-                stacklevel=2,
-            )
 
     def _threshold(self) -> float | Tensor:
         if self.target_read is None:

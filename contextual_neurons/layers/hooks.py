@@ -3,15 +3,22 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
+
+import keras
 
 from ..annotations import Tensor
 
-if TYPE_CHECKING:
-    from .base import ContextualLayer, Scan
 
-Interceptor: TypeAlias = Callable[["ContextualLayer", Tensor], Tensor]
-Observer: TypeAlias = Callable[["ContextualLayer", "Scan", Tensor], None]
+class Scan(NamedTuple):
+    """Where each block of neurons stopped, for each sample."""
+
+    stops: Tensor  # (blocks, samples)
+    places: Tensor  # each group's place in the order: (blocks, groups, samples or 1)
+
+
+Interceptor: TypeAlias = Callable[[keras.Layer, Tensor], Tensor]
+Observer: TypeAlias = Callable[[keras.Layer, Scan, Tensor], None]
 T = TypeVar("T")
 
 interceptor: ContextVar[Interceptor | None] = ContextVar("interceptor", default=None)

@@ -174,16 +174,19 @@ class GroupedLayer(keras.layers.Layer):
         values = (self.contribution or (1.0,) * len(self._sizes))[: len(self._sizes)]
         return ops.convert_to_tensor(values, self.compute_dtype)
 
-    def _count_step(self, every: int) -> None:
+    def _count_step(self, kernel: Tensor) -> None:
         """Regroups at the start of steps 1, 2, 4, 8, … below `every`, then of its multiples.
 
         One late first regroup would cut most connections of a network that had come to rely on
         them, and a short fit would never reach it.
         """
+        every = self.regroup_every
+        if not (every and self.trainable and self._keeps_own_schedule):
+            return
         steps, planned, ranks, grouped = map(
             ops.convert_to_tensor, (self.steps, self.next_regroup, self.ranks, self.grouped)
         )
-        kernel = ops.stop_gradient(self._flat_kernel())
+        kernel = ops.stop_gradient(kernel)
         due = steps >= ops.minimum(planned, every)
         wraps = steps >= every
         # Only the sort is conditional: XLA and JAX cannot assign inside a branch.
@@ -272,16 +275,4 @@ class GroupedLayer(keras.layers.Layer):
         config = dict(config)
         if isinstance(config.get("attention"), dict):
             config["attention"] = keras.saving.deserialize_keras_object(config["attention"])
-        for name in ("kernel_initializer", "bias_initializer"):
-            if isinstance(config.get(name), dict):
-                config[name] = _without_unset_axes(config[name])
         return cls(**config)
-
-
-def _without_unset_axes(initializer: Config) -> Config:
-    """Later versions of Keras write two keys that 3.12 refuses, even when they are null."""
-    settings = initializer.get("config")
-    if not isinstance(settings, dict):
-        return initializer
-    unset = [key for key in ("input_axes", "output_axes") if settings.get(key) is None]
-    return {**initializer, "config": {k: v for k, v in settings.items() if k not in unset}}

@@ -1,6 +1,5 @@
 import keras
 import numpy as np
-import pytest
 from keras import ops
 
 import contextual_neurons as cn
@@ -52,18 +51,32 @@ def saved_order(layer):
     return lambda block, sample: orders[block]
 
 
-def gradients(layer, x, delta):
+def gradients(layer, x, delta, **arguments):
     """Returns the outputs, and the gradients of x and then of each trainable weight."""
-    if keras.backend.backend() != "tensorflow":
-        pytest.skip("uses GradientTape")
-    import tensorflow as tf
+    x, delta = (ops.convert_to_tensor(array, layer.compute_dtype) for array in (x, delta))
+    weights = [weight.value for weight in layer.trainable_weights]
+    if keras.backend.backend() == "jax":
+        import jax
 
-    x = tf.constant(x, layer.compute_dtype)
-    with tf.GradientTape() as tape:
-        tape.watch(x)
-        outputs = layer(x)
-    found = tape.gradient(outputs, [x, *layer.trainable_weights], tf.constant(delta, outputs.dtype))
-    return outputs.numpy(), *(tf.convert_to_tensor(gradient).numpy() for gradient in found)
+        def call(x, *weights):
+            others = [variable.value for variable in layer.non_trainable_variables]
+            return layer.stateless_call(weights, others, x, **arguments)[0]
+
+        outputs, backward = jax.vjp(call, x, *weights)
+        found = backward(delta)
+    elif keras.backend.backend() == "torch":
+        import torch
+
+        outputs = layer(x.requires_grad_(), **arguments)
+        found = torch.autograd.grad(outputs, [x, *weights], delta)
+    else:
+        import tensorflow as tf
+
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            outputs = layer(x, **arguments)
+        found = map(tf.convert_to_tensor, tape.gradient(outputs, [x, *weights], delta))
+    return values(outputs), *map(values, found)
 
 
 @keras.saving.register_keras_serializable("tests")

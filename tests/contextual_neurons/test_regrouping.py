@@ -134,35 +134,6 @@ def test_an_interrupted_fit_hands_back_too():
     assert watch.epochs == [0, 1]
 
 
-class WithoutTraining(keras.Model):
-    def __init__(self, layer):
-        super().__init__()
-        self.layer = layer
-        self.compile("adam", "mse")
-
-    def call(self, x):
-        return self.layer(x)
-
-
-class WithTraining(WithoutTraining):
-    def call(self, x, training=None):
-        return self.layer(x)
-
-
-def test_a_fit_warns_if_the_models_call_hides_training():
-    model = WithoutTraining(cn.ContextualDense(6))
-    with pytest.warns(UserWarning, match="training=None"):
-        fit(model, epochs=1)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", ".*training=None")
-        model(normal(4, 12))
-        model.evaluate(normal(4, 12), normal(4, 6), verbose=0)
-        fit(model, cn.Regroup(every=1), epochs=2)
-        fit(mended := WithTraining(cn.ContextualDense(6)), epochs=2)
-    assert model.layer.grouping is not None
-    assert mended.layer.grouping is not None
-
-
 def test_the_callback_leaves_a_frozen_layer_alone():
     frozen = cn.ContextualDense(12, trainable=False)
     model = small_model(keras.Sequential([frozen, trained := cn.ContextualDense(6)]))
