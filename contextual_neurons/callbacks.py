@@ -1,5 +1,6 @@
 """The paper's regrouping schedule, in epochs."""
 
+import functools
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -19,8 +20,8 @@ class Regroup(keras.callbacks.Callback):
     """Regroups the model's trainable contextual layers at the start of every so many epochs.
 
     For the length of the fit it replaces the layers' own `regroup_every`, so a new model trains
-    as an ordinary one for the first `every` epochs. It warns if the fit ends before the first
-    regroup, or too soon after it to recover.
+    as an ordinary one for the first `every` epochs. In a fit too short for that, the first regroup
+    comes early enough to leave 100 steps for recovery, or else at the very start.
 
     Args:
         every: Epochs between regroups. The paper uses 25.
@@ -41,14 +42,16 @@ class Regroup(keras.callbacks.Callback):
     def __init__(self, every: int = 25) -> None:
         super().__init__()
         self.every = checks.positive_integer("every", every)
-        self._first_regroup_step: int | None = None
+        self._steps_per_epoch = 1
         self._models_step: Callable | None = None
 
     def on_train_begin(self, logs: Logs = None) -> None:
-        self._first_regroup_step = None
+        self._steps_per_epoch = self.params.get("steps") or 1
         self._models_step = None
 
     def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
+        # A generator does not tell its length.
+        self._steps_per_epoch = max(self._steps_per_epoch, batch + 1)
         # An interrupted fit never calls `on_train_end`, so the model is changed for one step only.
         if self.model.train_function is not self._models_step:
             self._models_step = self.model.train_function
@@ -56,36 +59,29 @@ class Regroup(keras.callbacks.Callback):
             # A traced step has the layers' schedule built in, so ours is traced apart.
             self.model.make_train_function(force=True)
             self._our_step = self.model.train_function
-        self.model.train_function = self._step_without_schedule
+        self.model.train_function = functools.partial(self._step_without_schedule, self.model)
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
-        if epoch == 0 or epoch % self.every:
-            return
-        if self._still_dense():
-            self._first_regroup_step = self._iterations()
+        is_due = epoch > 0 and epoch % self.every == 0
+        steps_after = (self.params["epochs"] - epoch - 1) * self._steps_per_epoch
         for layer in self._trainable_layers():
-            layer.regroup()
+            if is_due or (steps_after < _RECOVERY_STEPS and layer.grouping is None):
+                layer.regroup()
 
     def on_train_end(self, logs: Logs = None) -> None:
         if not contextual_layers(self.model):
             warnings.warn("Regroup found no contextual layer in the model.", stacklevel=2)
-        if names := self._still_dense():
+        if names := [layer.name for layer in self._trainable_layers() if layer.grouping is None]:
             warnings.warn(
-                f"The fit ended before the first regroup, so {', '.join(names)} will read every "
-                f"input. Train for well over {self.every} epochs, or lower `every`.",
+                f"The fit was stopped, or its weights restored, before the first regroup, so "
+                f"{', '.join(names)} will read every input. Give `EarlyStopping` a "
+                f"`start_from_epoch` of at least {self.every}.",
                 stacklevel=2,
             )
-        elif self._first_regroup_step is not None:
-            steps = self._iterations() - self._first_regroup_step
-            if steps < _RECOVERY_STEPS:
-                warnings.warn(
-                    f"The fit ended {steps} steps after the first regroup, which costs accuracy "
-                    "until training makes up for it. Train for longer, or lower `every`.",
-                    stacklevel=2,
-                )
 
-    def _step_without_schedule(self, *arguments: Any) -> Any:
-        self.model.train_function = self._models_step
+    def _step_without_schedule(self, model: keras.Model, *arguments: Any) -> Any:
+        # On JAX, reading `self.model` during a step would put the previous step's weights back.
+        model.train_function = self._models_step
         try:
             for layer in self._layers:
                 layer._keeps_own_schedule = False
@@ -96,10 +92,3 @@ class Regroup(keras.callbacks.Callback):
 
     def _trainable_layers(self) -> list[ContextualLayer]:
         return [layer for layer in contextual_layers(self.model) if layer.trainable and layer.built]
-
-    def _still_dense(self) -> list[str]:
-        return [layer.name for layer in self._trainable_layers() if layer.grouping is None]
-
-    def _iterations(self) -> int:
-        optimizer = getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
-        return int(keras.ops.convert_to_numpy(optimizer.iterations))

@@ -1,7 +1,6 @@
 """The paper's network as a scikit-learn estimator."""
 
 import math
-import warnings
 from numbers import Real
 from typing import Self
 
@@ -52,8 +51,8 @@ class ContextualMLPClassifier(ClassifierMixin, BaseEstimator):
         use_bias: Whether the neurons have a bias. The paper's have none.
         learning_rate: The constant step size.
         max_iter: The largest number of epochs.
-        regroup_every: Epochs between regroups. The network is an ordinary one until the first,
-            and for ever with `None`.
+        regroup_every: Epochs between regroups, but at most half of `max_iter`. The network is an
+            ordinary one until the first, and for ever with `None`.
         tol: Training ends once the best loss has fallen by less than this in `n_iter_no_change`
             epochs, checked at least every 25. With `None` it runs for `max_iter` epochs.
         n_iter_no_change: See `tol`.
@@ -230,12 +229,5 @@ class ContextualMLPClassifier(ClassifierMixin, BaseEstimator):
             raise ValueError(f"`learning_rate` must be positive. Received: learning_rate={rate!r}")
         if tol is not None and not (isinstance(tol, Real) and tol >= 0):
             raise ValueError(f"`tol` must be None or at least 0. Received: tol={tol!r}")
-        if self.regroup_every is None:
-            return
-        checks.positive_integer("regroup_every", self.regroup_every)
-        if self.num_groups > 1 and self.max_iter <= self.regroup_every:
-            warnings.warn(
-                f"max_iter={self.max_iter} ends before the first regroup, at epoch "
-                f"{self.regroup_every}, so the network will read every input.",
-                stacklevel=3,
-            )
+        if self.regroup_every is not None:
+            checks.positive_integer("regroup_every", self.regroup_every)

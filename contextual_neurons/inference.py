@@ -67,27 +67,48 @@ def compile_inference(model: keras.Layer) -> Callable[[Arrays], Arrays]:
         if len(stages) == len(stack):
             inputs = getattr(model, "inputs", None)
             return partial(_run_checked, chain(stack, stages), inputs[0].shape if inputs else None)
-    return _InKeras(model, skipping)
+    in_order = [skipping.get(layer) for layer in contextual_layers(model)]
+    return _InKeras(model, in_order, [np.array(weight) for weight in model.get_weights()])
+
+
+class _RecordingScope(keras.StatelessScope):
+    """Lists what is assigned inside it. `model.variables` would miss an RNN's state."""
+
+    updates: tuple[tuple[keras.Variable, Tensor], ...] = ()
+
+    def add_update(self, update: tuple[keras.Variable, Tensor]) -> None:
+        super().add_update(update)
+        self.updates += (update,)
 
 
 class _InKeras:
     """Runs a model eagerly, with a compiled stage in place of each contextual layer."""
 
-    def __init__(self, model: keras.Layer, stages: dict[ContextualLayer, "Stage"]) -> None:
-        self._model, self._stages = model, stages
+    def __init__(self, model: keras.Layer, stages: list[Any], weights: list[np.ndarray]) -> None:
+        self._model, self._arguments = model, (stages, weights)
+        self._stages = dict(zip(contextual_layers(model), stages, strict=True))
+        # The other layers too must keep today's weights, or later training would mix two models.
+        self._copies = {
+            id(variable): (variable, ops.convert_to_tensor(value, variable.dtype))
+            for variable, value in zip(model.weights, weights, strict=True)
+        }
 
     def __call__(self, x: Arrays) -> Arrays:
-        with intercept(self._divert):
+        with intercept(self._divert), _RecordingScope(list(self._copies.values())) as scope:
             outputs = self._model(as_arrays(x), training=False)
+        # What a call writes, such as a random seed or an RNN's state, stays the model's own.
+        for variable, value in scope.updates:
+            variable.assign(value)
+            self._copies.pop(id(variable), None)
         return keras.tree.map_structure(ops.convert_to_numpy, outputs)
 
     def _divert(self, layer: ContextualLayer, inputs: Tensor) -> Tensor:
         outputs = self._stages[layer](ops.convert_to_numpy(inputs))
         return ops.cast(ops.convert_to_tensor(outputs), layer.compute_dtype)
 
-    def __reduce__(self) -> tuple[Callable[[keras.Layer], object], tuple[keras.Layer]]:
-        # Keras unpickles a model as new layers, which the stages would not know.
-        return compile_inference, (self._model,)
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        # Keras unpickles a model as new layers, which the stages must be matched with.
+        return _InKeras, (self._model, *self._arguments)
 
 
 def _has_own_call(layer: ContextualLayer) -> bool:

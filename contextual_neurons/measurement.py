@@ -24,7 +24,9 @@ class Classifier(Protocol):
     def activity(self, X: ArrayLike) -> "pd.DataFrame": ...
 
 
-def activity(model: keras.Layer | Classifier, x: Inputs, *, batch_size: int = 256) -> "pd.DataFrame":
+def activity(
+    model: keras.Layer | Classifier, x: Inputs, *, batch_size: int = 256
+) -> "pd.DataFrame":
     """Measures the share of each contextual layer's connections that is in use on `x`.
 
     Args:

@@ -137,13 +137,15 @@ def train(
     for state in packed:
         state.random_state[:] = order_seeds.integers(2**32, size=len(state.random_state))
 
-    period = schedule.regroup_every or schedule.epochs
-    contextual = [number for number, layer in enumerate(layers) if len(layer.sizes) > 1]
+    # A short fit must reach its first regroup too, with time left to recover from it.
+    every = schedule.regroup_every
+    period = min(every, max(schedule.epochs // 2, 1)) if every else schedule.epochs
+    contextual = [n for n, layer in enumerate(layers) if every and len(layer.sizes) > 1]
     # The first regroup makes another network, whose loss starts afresh.
-    settled = period if contextual and period < schedule.epochs else 0
+    settled = min(period, schedule.epochs - 1) if contextual else 0
     epoch = 0
     while epoch < schedule.epochs and not _converged(losses[settled:epoch], schedule):
-        if epoch and epoch % period == 0:
+        if epoch >= settled and epoch % period == 0:
             for number in contextual:
                 packed[number] = layers[number].regroup(packed[number])
             hidden, output = packed
