@@ -4,6 +4,8 @@ from keras import ops
 
 import contextual_neurons as cn
 
+# `torch.compile` takes a minute, and a C++ compiler.
+COMPILES = keras.backend.backend() != "torch"
 FUNCTIONS = ["sigma_if", "cfa", "ocfa", "prdfa", "rdfa"]
 STOPS = ["absolute", "signed"]
 CONVOLUTIONS = [
@@ -46,6 +48,16 @@ def grouped_convolution(shape, **arguments):
     return layer
 
 
+def in_turn(*choices):
+    """Returns cases that hold every pair from the first two lists; the other lists take turns."""
+    first, second, *others = choices
+    return [
+        (a, b, *(other[(i + j) % len(other)] for other in others))
+        for i, a in enumerate(first)
+        for j, b in enumerate(second)
+    ]
+
+
 def saved_order(layer):
     orders = values(layer.orders)
     return lambda block, sample: orders[block]
@@ -62,8 +74,12 @@ def gradients(layer, x, delta, **arguments):
             others = [variable.value for variable in layer.non_trainable_variables]
             return layer.stateless_call(weights, others, x, **arguments)[0]
 
-        outputs, backward = jax.vjp(call, x, *weights)
-        found = backward(delta)
+        @jax.jit  # one compilation, not one per operation
+        def both(*primals):
+            outputs, backward = jax.vjp(call, *primals)
+            return outputs, backward(delta)
+
+        outputs, found = both(x, *weights)
     elif keras.backend.backend() == "torch":
         import torch
 

@@ -17,6 +17,7 @@ def counts(layer, x, **arguments):
     return [result.read, result.final]
 
 
+@pytest.mark.slow
 def test_a_row_per_layer_through_nested_models_and_ragged_batches():
     first = grouped_layer(8, 6, dtype="float32", name="first", attention="cfa")
     second = grouped_layer(6, 3, dtype="float32", name="second")

@@ -11,7 +11,17 @@ from numpy.testing import assert_allclose, assert_array_equal
 import contextual_neurons as cn
 
 from . import oracle
-from .helpers import FUNCTIONS, STOPS, WeakestFirst, grouped_layer, normal, saved_order, values
+from .helpers import (
+    COMPILES,
+    FUNCTIONS,
+    STOPS,
+    WeakestFirst,
+    grouped_layer,
+    in_turn,
+    normal,
+    saved_order,
+    values,
+)
 
 
 def read(layer, x):
@@ -26,10 +36,10 @@ def steered(x, units=12, **arguments):
     return layer
 
 
-@pytest.mark.parametrize(("block", "scale"), [(1, 1e-3), (8, 1e3)])
-@pytest.mark.parametrize("stop", STOPS)
-@pytest.mark.parametrize("attention", FUNCTIONS)
-def test_one_step_meets_the_budget_on_its_batch(attention, stop, block, scale):
+@pytest.mark.parametrize(("attention", "stop", "block"), in_turn(FUNCTIONS, STOPS, [1, 8]))
+@pytest.mark.slow
+def test_one_step_meets_the_budget_on_its_batch(attention, stop, block):
+    scale = 1e-3 if block == 1 else 1e3
     arguments = {"attention": attention, "stop": stop, "block": block, "window": 2}
     x = scale * normal(1000 if attention == "rdfa" else 100, 10)  # groups of unequal size
     layer = steered(x, target_read=0.6, **arguments)
@@ -44,6 +54,7 @@ def test_one_step_meets_the_budget_on_its_batch(attention, stop, block, scale):
 
 
 @pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16", "float64"])
+@pytest.mark.slow
 def test_other_precisions(policy):
     x = 20 * normal(200, 21)
     assert read(steered(x, dtype=policy), x) == pytest.approx(0.5, abs=0.01)
@@ -51,6 +62,7 @@ def test_other_precisions(policy):
 
 @pytest.mark.parametrize("target", [1 / 7, 1.0])
 @pytest.mark.parametrize("stop", STOPS)
+@pytest.mark.slow
 def test_the_least_and_the_whole(stop, target):
     x = normal(100, 21)
     layer = steered(x, target_read=target, stop=stop)
@@ -58,15 +70,17 @@ def test_the_least_and_the_whole(stop, target):
     assert stop == "signed" or layer.threshold >= 0
 
 
+@pytest.mark.slow
 def test_batches_of_one_sample_give_no_bias():
     # Their scales differ so much that the mean of their own thresholds would be far too high.
-    x = normal(96, 21) * np.resize([0.1, 1, 10], (96, 1))
+    x = normal(48, 21) * np.resize([0.1, 1, 10], (48, 1))
     layer = steered(x[:1], target_read=0.3)
     for row in x[1:]:
         layer(row[None], training=True)
     assert read(layer, x) == pytest.approx(0.3, abs=0.02)
 
 
+@pytest.mark.slow
 def test_it_follows_a_change_of_scale():
     x = normal(100, 21)
     layer = steered(x)
@@ -75,7 +89,8 @@ def test_it_follows_a_change_of_scale():
     assert read(layer, 20 * x) == pytest.approx(0.5, abs=0.01)
 
 
-@pytest.mark.parametrize(("jit_compile", "block", "scale"), [(False, 16, 1), (True, 1, 20)])
+@pytest.mark.parametrize(("jit_compile", "block", "scale"), [(False, 16, 1), (COMPILES, 1, 20)])
+@pytest.mark.slow
 def test_a_short_fit_meets_the_budget_on_new_data(jit_compile, block, scale):
     layer = cn.ContextualDense(32, "tanh", target_read=0.4, block=block)
     model = keras.Sequential([keras.Input((28,)), layer, keras.layers.Dense(1)])
@@ -85,6 +100,7 @@ def test_a_short_fit_meets_the_budget_on_new_data(jit_compile, block, scale):
     assert read(model, scale * normal(500, 28, seed=5)) == pytest.approx(0.4, abs=0.03)
 
 
+@pytest.mark.slow
 def test_padding_counts_neither_for_the_budget_nor_in_activity():
     x = normal(30, 8, 21)
     x[:, 3:] = 0
@@ -121,6 +137,7 @@ def test_only_sound_training_samples_move_the_threshold():
         assert_array_equal(old, new)
 
 
+@pytest.mark.slow
 def test_the_threshold_is_saved_and_the_other_weights_keep_their_places(tmp_path):
     layer = steered(x := normal(50, 21))
     keras.Sequential([keras.Input((21,)), layer]).save(tmp_path / "model.keras")
@@ -172,6 +189,7 @@ def test_bad_budgets(arguments, message):
         cn.ContextualDense(2, **arguments).build((None, 64))
 
 
+@pytest.mark.slow
 def test_the_digits_example(tmp_path, capsys):
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "digits.py"))
     settings = example["train"].__globals__

@@ -24,6 +24,7 @@ def classifier(**arguments):
 
 
 @pytest.mark.parametrize("arguments", [{}, {"attention": "rdfa", "contextual_output": True}])
+@pytest.mark.slow
 def test_check_estimator(arguments):
     check_estimator(cn.ContextualMLPClassifier(**arguments), on_skip=None)
 
@@ -94,6 +95,7 @@ def test_training_is_online_gbp(attention, stop, classes, network):
         {"attention": WeakestFirst(skip=2)},
     ],
 )
+@pytest.mark.slow
 def test_to_keras_agrees(arguments):
     fitted = classifier(**arguments).fit(SCALED, Y)
     model = fitted.to_keras()
@@ -146,10 +148,14 @@ def test_the_seed_decides_the_network():
     assert not np.allclose(first, other)
 
 
-def test_a_fit_that_never_regroups_warns():
-    with pytest.warns(UserWarning, match="ends before the first regroup"):
-        fitted = classifier(max_iter=25).fit(SCALED, Y)
-    assert fitted.activity(SCALED).read.item() == 1
+@pytest.mark.parametrize("max_iter", [1, 2, 25, 26])
+def test_a_short_fit_regroups_with_time_to_recover(max_iter):
+    fitted = classifier(max_iter=max_iter).fit(SCALED, Y)
+    halfway = classifier(max_iter=max_iter, regroup_every=max(max_iter // 2, 1)).fit(SCALED, Y)
+    assert_array_equal(fitted.coefs_[0], halfway.coefs_[0])
+    assert fitted.activity(SCALED).read.item() < 1
+    ordinary = classifier(max_iter=max_iter, regroup_every=None).fit(SCALED, Y)
+    assert ordinary.activity(SCALED).read.item() == 1
 
 
 @pytest.mark.parametrize(

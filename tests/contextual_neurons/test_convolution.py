@@ -53,6 +53,7 @@ def test_each_position_is_a_contextual_neuron(shape, geometry, scan):
 
 
 @pytest.mark.parametrize(("shape", "geometry", "scan"), CONVOLUTIONS)
+@pytest.mark.slow
 def test_one_group_is_the_stock_convolution(shape, geometry, scan):
     layer = grouped_convolution(shape, **geometry, activation="tanh", num_groups=1)
     kind = keras.layers.Conv1D if len(shape) == 3 else keras.layers.Conv2D
@@ -61,7 +62,8 @@ def test_one_group_is_the_stock_convolution(shape, geometry, scan):
     stock.set_weights(layer.get_weights()[:2])
     x = normal(*shape)
     assert_allclose(values(layer(x)), values(stock(x)), atol=1e-5)
-    plain = np.tanh(values(layer.convolution_op(x.astype("float32"), layer.kernel) + layer.bias))
+    sums = layer.convolution_op(keras.ops.convert_to_tensor(x, "float32"), layer.kernel)
+    plain = np.tanh(values(sums) + values(layer.bias))
     assert_allclose(plain, values(stock(x)), atol=1e-5)
 
 

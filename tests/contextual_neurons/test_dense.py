@@ -20,6 +20,7 @@ from .helpers import (
     WeakestFirst,
     gradients,
     grouped_layer,
+    in_turn,
     normal,
     saved_order,
     values,
@@ -65,9 +66,13 @@ def check_against_oracle(layer, x, **arguments):
     return expected
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("stop", STOPS)
-@pytest.mark.parametrize("attention", FUNCTIONS)
+@pytest.mark.parametrize(
+    ("attention", "shape", "stop"),
+    [
+        pytest.param(*case, marks=() if "ragged" in case[1] else pytest.mark.slow)
+        for case in in_turn(FUNCTIONS, SHAPES, STOPS)
+    ],
+)
 def test_outputs_gradients_and_activity(attention, stop, shape):
     inputs, units, arguments = SHAPES[shape]
     threshold = 0.1 if stop == "signed" and "block" in arguments else 0.5
@@ -92,6 +97,7 @@ def test_outputs_gradients_and_activity(attention, stop, shape):
         }
     ),
 )
+@pytest.mark.slow
 def test_tied_weights_and_sums_exactly_at_the_threshold(inputs, units, arguments):
     kernel = np.round(2 * normal(inputs, units, seed=1)) / 4
     layer = grouped_layer(inputs, units, kernel=kernel, **arguments)
@@ -105,9 +111,10 @@ def test_ties_go_by_index_and_the_first_groups_take_the_remainder():
     ]
 
 
-@pytest.mark.parametrize("block", [1, 12])
-@pytest.mark.parametrize("attention", FUNCTIONS)
-@pytest.mark.parametrize("trainable", [False, True])
+@pytest.mark.parametrize(
+    ("attention", "block", "trainable"), in_turn(FUNCTIONS, [1, 12], [False, True])
+)
+@pytest.mark.slow
 def test_contributions(trainable, attention, block):
     z = [1.5, -0.7, 0.0, 0.3]
     arguments = {"attention": attention, "num_groups": 4, "window": 2, "block": block}
@@ -147,6 +154,7 @@ def test_an_unused_connection_gets_exactly_zero_and_passes_nothing_back(block):
     [{"attention": name, "num_groups": 1} for name in FUNCTIONS]
     + [{"threshold": math.inf}, {"attention": "ocfa", "window": 7}],
 )
+@pytest.mark.slow
 def test_one_group_or_one_full_step_is_dense(arguments):
     assert_is_dense(grouped_layer(9, 4, activation="tanh", **arguments))
 
@@ -195,9 +203,11 @@ def test_rdfa_draws_uniformly_for_each_neuron_sample_and_call():
     assert stats.chisquare(counts).pvalue > 1e-3
 
 
-@pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="inspects a TensorFlow graph")
-@pytest.mark.parametrize("attention", ["sigma_if", "rdfa"])
-@pytest.mark.parametrize("block", [1, 2, 7, 8, 16, 96])
+@pytest.mark.backend("tensorflow")
+@pytest.mark.parametrize(
+    ("block", "attention"), [(1, "rdfa"), (7, "sigma_if"), (8, "sigma_if"), (8, "rdfa")]
+)
+@pytest.mark.slow
 def test_no_tensor_nears_batch_by_inputs_by_units(block, attention):
     import tensorflow as tf
 

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import contextual_neurons as cn
 
-from .helpers import grouped_convolution, grouped_layer, normal, values
+from .helpers import gradients, grouped_convolution, grouped_layer, normal, values
 
 RELU = {"activation": "relu", "stop": "relu"}
 
@@ -34,6 +34,7 @@ def by_neuron(gates, layer):
 @pytest.mark.parametrize(
     ("attention", "steps"), [("sigma_if", [[0], [0, 1], [0, 1, 2]]), ("cfa", [[0], [1], [2]])]
 )
+@pytest.mark.slow
 def test_keras_and_the_compiled_loops_follow_the_equations(attention, steps, block):
     arguments = {"attention": attention, "num_groups": 3, "threshold": 0.1, "block": block}
     layer, x = grouped_layer(14, 37, **RELU, **arguments), normal(9, 14)
@@ -46,16 +47,11 @@ def test_keras_and_the_compiled_loops_follow_the_equations(attention, steps, blo
 
 
 @pytest.mark.parametrize("training", [True, False])
+@pytest.mark.slow
 def test_only_in_training_the_gate_has_a_sigmoids_gradient(training):
-    tf = pytest.importorskip("tensorflow")
-    if keras.backend.backend() != "tensorflow":
-        pytest.skip("uses GradientTape")
     layer = grouped_layer(6, 5, **RELU, num_groups=3, threshold=0.1, block=2, regroup_every=None)
     x, delta, steps = normal(4, 6), normal(4, 5, seed=3), [[0], [0, 1], [0, 1, 2]]
-    with tf.GradientTape() as tape:
-        tape.watch(inputs := tf.constant(x))
-        outputs = layer(inputs, training=training)
-    found = tape.gradient(outputs, inputs, tf.constant(delta))
+    found = gradients(layer, x, delta, training=training)[1]
 
     at_x = by_the_equations(x, layer, steps)[1]
 
@@ -73,6 +69,7 @@ def test_only_in_training_the_gate_has_a_sigmoids_gradient(training):
 
 
 @pytest.mark.parametrize("data_format", ["channels_last", "channels_first"])
+@pytest.mark.slow
 def test_convolutions(data_format):
     arguments = {"kernel_size": 2, "data_format": data_format, "block": 2, "threshold": 0.1}
     layer, x = grouped_convolution((2, 4, 5, 3), **RELU, **arguments), normal(2, 4, 5, 3)
@@ -99,8 +96,8 @@ def test_a_silent_block_does_not_hide_a_nan_nor_spread_it():
     assert tuple(layer(x[:0], training=True).shape) == (0, 32)
 
 
+@pytest.mark.slow
 def test_it_meets_a_budget_in_a_plain_fit_and_is_saved(tmp_path):
-    keras.utils.set_random_seed(0)
     x = normal(2048, 16).astype("float32")
     y = (x[:, 0] * x[:, 1] > 0).astype(int)
     layer = cn.ContextualDense(64, **RELU, num_groups=4, block=16, target_read=0.5)

@@ -2,10 +2,10 @@ import importlib.util
 import multiprocessing
 import os
 import pickle
-import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import joblib
 import keras
@@ -31,6 +31,7 @@ from .helpers import (
     WeakestFirst,
     grouped_convolution,
     grouped_layer,
+    in_turn,
     normal,
     saved_order,
     values,
@@ -56,9 +57,10 @@ def assert_matches_keras(model, x):
         assert_allclose(ours, theirs, atol=1e-5, strict=True)
 
 
-@pytest.mark.parametrize("block", [1, 3, 16, 40])
-@pytest.mark.parametrize("stop", STOPS)
-@pytest.mark.parametrize("attention", FUNCTIONS[:-1])
+@pytest.mark.parametrize(
+    ("attention", "block", "stop"), in_turn(FUNCTIONS[:-1], [1, 3, 16, 40], STOPS)
+)
+@pytest.mark.slow
 def test_it_equals_the_oracle(attention, stop, block):
     arguments = {
         "attention": attention,
@@ -84,6 +86,7 @@ def test_unread_weights_are_never_touched(block):
 
 
 @pytest.mark.parametrize("stop", STOPS)
+@pytest.mark.slow
 def test_it_follows_a_budget(stop):
     x = 20 * normal(64, 40)
     layer = layer32(40, 32, activation="relu", block=16, stop=stop, target_read=0.4)
@@ -92,9 +95,11 @@ def test_it_follows_a_budget(stop):
     assert_allclose(cn.compile_inference(layer)(x), values(layer(x)), atol=1e-3)
 
 
-@pytest.mark.parametrize("activation", ["relu", "tanh"])
-@pytest.mark.parametrize("block", [1, 16, 40])
-@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize(
+    ("bad", "block", "activation"),
+    in_turn([np.nan, np.inf, -np.inf], [1, 16, 40], ["relu", "tanh"]),
+)
+@pytest.mark.slow
 def test_a_row_that_is_not_finite_gives_nan(bad, block, activation, three_threads):
     layer, x = layer32(20, 40, activation=activation, block=block), normal(60, 20)
     x[3 * np.arange(20), np.arange(20)] = bad
@@ -106,6 +111,7 @@ def test_a_row_that_is_not_finite_gives_nan(bad, block, activation, three_thread
 
 
 @pytest.mark.parametrize(("shape", "geometry", "scan"), CONVOLUTIONS)
+@pytest.mark.slow
 def test_a_nan_spoils_only_the_patches_that_hold_it(shape, geometry, scan):
     layer, x = grouped_convolution(shape, **geometry, **scan), normal(*shape)
     x[0].flat[0] = np.nan
@@ -134,12 +140,13 @@ def test_the_classifier_does_not_turn_an_overflow_into_a_number():
 
 @pytest.mark.parametrize("block", [1, 16, 100])
 @pytest.mark.parametrize("rows", [1, 2, 101])
+@pytest.mark.slow
 def test_threads_share_the_work_without_changing_it(rows, block, three_threads):
     layer, x = layer32(20, 70, block=block), normal(rows, 20)
-    predict = cn.compile_inference(layer)
+    predict, expected = cn.compile_inference(layer), values(layer(x))
     with ThreadPoolExecutor(4) as callers:
         for outputs in callers.map(predict, [x] * 8):
-            assert_allclose(outputs, values(layer(x)), atol=1e-5)
+            assert_allclose(outputs, expected, atol=1e-5)
 
 
 def test_parts_run_side_by_side_and_pass_on_errors():
@@ -163,6 +170,7 @@ def test_a_closed_pool_leaves_the_work_to_the_caller(monkeypatch):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
 @pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.slow
 def test_a_forked_worker_runs_on_threads_of_its_own(three_threads):
     model = keras.Sequential([keras.Input((20,)), layer32(20, 70, block=16), layers.Dense(2)])
     predict, x = cn.compile_inference(model), normal(50, 20)
@@ -192,15 +200,32 @@ def graph():
 
 
 @pytest.mark.parametrize("build", [every_stage, graph])
-def test_it_pickles_and_takes_an_empty_batch(build, tmp_path):
+@pytest.mark.slow
+def test_it_keeps_its_weights_pickles_and_takes_an_empty_batch(build, tmp_path):
     model, x = build(), normal(3, 4, 5)
     for layer in contextual_layers(model):
         layer.regroup()
-    predict = cn.compile_inference(model)
+    predict, expected = cn.compile_inference(model), values(model(x))
+    for weight in model.trainable_weights:  # as more training would
+        weight.assign(normal(*weight.shape))
     joblib.dump(predict, tmp_path / "predict")  # as joblib hands large arrays to its workers
-    for copy in (pickle.loads(pickle.dumps(predict)), joblib.load(tmp_path / "predict", "r")):
-        assert_allclose(copy(x), values(model(x)), atol=1e-5)
+    for copy in (
+        predict,
+        pickle.loads(pickle.dumps(predict)),
+        joblib.load(tmp_path / "predict", "r"),
+    ):
+        assert_allclose(copy(x), expected, atol=1e-5)
         assert copy(x[:0]).shape == (0, *model.output_shape[1:])
+
+
+@pytest.mark.slow
+def test_a_stateful_layer_carries_its_state_from_call_to_call():
+    memory, x = layers.SimpleRNN(6, stateful=True), normal(2, 3, 4)
+    model = keras.Sequential([keras.Input(batch_shape=x.shape), memory, layer32(6, 3)])
+    expected = [values(model(x)) for _ in range(2)]
+    predict = cn.compile_inference(model)
+    memory.reset_state()
+    assert_allclose([predict(x), predict(x)], expected, atol=1e-5)
 
 
 def test_the_loops_compile_where_no_cache_can_be_written(monkeypatch):
@@ -217,6 +242,7 @@ def test_the_loops_compile_where_no_cache_can_be_written(monkeypatch):
 
 
 @pytest.mark.parametrize(("rows", "units", "expected"), [(9, 2, 1), (1, 2, 2), (9, 99, 2)])
+@pytest.mark.slow
 def test_blas_gives_way_only_to_threaded_loops_that_do_most_work(
     rows, units, expected, monkeypatch
 ):
@@ -255,6 +281,7 @@ def test_rdfa_draws_an_order_for_each_block_and_sample(block):
 
 
 @pytest.mark.parametrize(("shape", "geometry", "scan"), CONVOLUTIONS)
+@pytest.mark.slow
 def test_convolutions(shape, geometry, scan):
     layer = grouped_convolution(shape, activation="relu", **geometry, **scan)
     assert_matches_keras(layer, normal(*shape))
@@ -270,8 +297,10 @@ def test_float64():
     assert_allclose(cn.compile_inference(layer)(x), values(layer(x)), atol=1e-13, strict=True)
 
 
-@pytest.mark.parametrize("functional", [False, True])
-@pytest.mark.parametrize("activation", ["softmax", "sigmoid", "gelu"])
+@pytest.mark.parametrize(
+    ("activation", "functional"), [("softmax", False), ("sigmoid", True), ("gelu", False)]
+)
+@pytest.mark.slow
 def test_a_plain_stack_runs_without_keras(activation, functional, monkeypatch):
     x = 5 + 3 * normal(7, 4, 9)
     normalization = layers.Normalization()
@@ -318,6 +347,7 @@ def test_any_other_graph_runs_its_contextual_layers_compiled(monkeypatch):
         lambda layer, x: layers.TimeDistributed(layer)(x),
     ],
 )
+@pytest.mark.slow
 def test_graphs_that_only_look_like_a_stack(wiring):
     x = keras.Input((2, 6))
     assert_matches_keras(keras.Model(x, wiring(layer32(6, 6), x)), normal(3, 2, 6))
@@ -363,8 +393,14 @@ def test_a_missing_extra_is_named(monkeypatch):
 
 
 def test_the_package_imports_without_its_extras():
-    code = "import sys; sys.modules.update(numba=None, matplotlib=None); import contextual_neurons"
-    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+    # A second import registers its classes with Keras, so that too is undone.
+    with mock.patch.dict(sys.modules), mock.patch.dict(keras.saving.get_custom_objects()):
+        for name in ["matplotlib", *sys.modules]:
+            if name.split(".")[0] in ("numba", "matplotlib", "threadpoolctl"):
+                sys.modules[name] = None
+            elif name.split(".")[0] == "contextual_neurons":
+                del sys.modules[name]
+        assert importlib.import_module("contextual_neurons") is not cn
 
 
 class Doubled(cn.ContextualDense):

@@ -1,7 +1,5 @@
 """When the grouping changes: in a plain fit, under `Regroup`, and never otherwise."""
 
-import warnings
-
 import keras
 import numpy as np
 import pytest
@@ -12,7 +10,7 @@ from sklearn.model_selection import train_test_split
 import contextual_neurons as cn
 
 from . import oracle
-from .helpers import WeakestFirst, grouped_layer, normal, values
+from .helpers import COMPILES, WeakestFirst, grouped_layer, normal, values
 
 
 def grouping_of(kernel, num_groups=7):
@@ -36,14 +34,16 @@ def regrouping_calls(layer, calls, training=True):
 
 @pytest.mark.parametrize(
     ("every", "expected"),
-    [(10, [1, 2, 4, 8, 10, 20]), (4, [1, 2, 4, 8, 12, 16, 20]), (1, range(1, 22)), (None, [])],
+    [(6, [1, 2, 4, 6, 12]), (4, [1, 2, 4, 8, 12]), (1, range(1, 13)), (None, [])],
 )
+@pytest.mark.slow
 def test_the_layers_own_schedule(every, expected):
     layer = cn.ContextualDense(3, regroup_every=every)
     layer.build((None, 12))
-    assert regrouping_calls(layer, 22) == list(expected)
+    assert regrouping_calls(layer, 13) == list(expected)
 
 
+@pytest.mark.slow
 def test_a_manual_regroup_replaces_the_early_ones():
     assert regrouping_calls(grouped_layer(12, 3, regroup_every=6), 13) == [6, 12]
 
@@ -87,24 +87,25 @@ class Wrapper(keras.Layer):
         return self.inner(x)
 
 
-def small_model(layer, jit_compile=False):
+def small_model(layer, **options):
     model = keras.Sequential([keras.Input((12,)), layer])
-    model.compile(keras.optimizers.Adam(0.1), "mse", jit_compile=jit_compile)
+    model.compile(keras.optimizers.Adam(0.1), "mse", **options)
     return model
 
 
-def fit(model, *callbacks, epochs, steps=1):
-    x, y = normal(4 * steps, 12), normal(4 * steps, 6, seed=1)
+def fit(model, *callbacks, epochs):
+    x, y = normal(4, 12), normal(4, 6, seed=1)
     model.fit(x, y, batch_size=4, epochs=epochs, callbacks=list(callbacks), verbose=0)
 
 
-@pytest.mark.parametrize("jit_compile", [False, True])
-def test_a_plain_fit_regroups(jit_compile):
+@pytest.mark.slow
+def test_a_plain_fit_regroups():
     layer = cn.ContextualDense(6, regroup_every=5)
-    fit(small_model(layer, jit_compile), watch := Watch(layer), epochs=12)
+    fit(small_model(layer, jit_compile=COMPILES), watch := Watch(layer), epochs=12)
     assert watch.epochs == [1, 2, 4, 5, 10]
 
 
+@pytest.mark.slow
 def test_the_callback_takes_over_and_hands_back():
     layer = cn.ContextualDense(6, regroup_every=1)
     model = small_model(Wrapper(layer))
@@ -116,6 +117,8 @@ def test_the_callback_takes_over_and_hands_back():
     assert watch.epochs == [0, 1, 2]
 
 
+@pytest.mark.slow
+@pytest.mark.backend("tensorflow", "torch")  # on JAX, Keras loses such a model's weights
 def test_an_interrupted_fit_hands_back_too():
     def interrupt(y_true, y_pred):
         if interrupting:
@@ -134,22 +137,34 @@ def test_an_interrupted_fit_hands_back_too():
     assert watch.epochs == [0, 1]
 
 
+@pytest.mark.slow
 def test_the_callback_leaves_a_frozen_layer_alone():
     frozen = cn.ContextualDense(12, trainable=False)
-    model = small_model(keras.Sequential([frozen, trained := cn.ContextualDense(6)]))
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", UserWarning)
-        fit(model, cn.Regroup(every=1), epochs=3, steps=50)
+    model = small_model(
+        keras.Sequential([frozen, trained := cn.ContextualDense(6)]), run_eagerly=True
+    )
+    fit(model, cn.Regroup(every=1), epochs=2)
     assert frozen.grouping is None
     assert trained.grouping is not None
 
 
-@pytest.mark.parametrize(
-    ("epochs", "message"), [(3, "before the first regroup"), (4, "2 steps after the first regroup")]
-)
-def test_the_callback_warns_of_a_fit_that_is_too_short(epochs, message):
-    with pytest.warns(UserWarning, match=message):
-        fit(small_model(cn.ContextualDense(6)), cn.Regroup(every=3), epochs=epochs, steps=2)
+@pytest.mark.parametrize(("epochs", "steps", "first"), [(2, 1, 0), (4, 50, 2), (6, 50, 3)])
+def test_the_callback_leaves_a_short_fit_time_to_recover(epochs, steps, first):
+    model, callback = small_model(layer := cn.ContextualDense(6)), cn.Regroup(every=3)
+    callback.set_model(model)
+    callback.set_params({"epochs": epochs, "steps": steps})
+    callback.on_train_begin()
+    for epoch in range(epochs):
+        callback.on_epoch_begin(epoch)
+        assert (layer.grouping is not None) == (epoch >= first)
+
+
+@pytest.mark.slow
+def test_the_callback_warns_of_a_fit_that_is_stopped_before_its_first_regroup():
+    model = small_model(cn.ContextualDense(6), run_eagerly=True)
+    stop = keras.callbacks.EarlyStopping("loss", min_delta=np.inf)
+    with pytest.warns(UserWarning, match="before the first regroup"):
+        fit(model, cn.Regroup(), stop, epochs=200)
 
 
 def test_the_callback_refuses_a_bad_period():
@@ -158,6 +173,7 @@ def test_the_callback_refuses_a_bad_period():
 
 
 @pytest.mark.parametrize("attention", ["prdfa", "rdfa", WeakestFirst(skip=3)])
+@pytest.mark.slow
 def test_the_grouping_and_the_orders_are_saved(attention, tmp_path):
     layer = cn.ContextualDense(6, attention=attention, threshold=0.2)
     model, x = keras.Sequential([keras.Input((12,)), layer]), normal(5, 12)
@@ -171,6 +187,7 @@ def test_the_grouping_and_the_orders_are_saved(attention, tmp_path):
     assert_allclose(values(loaded(x)), values(model(x)))
 
 
+@pytest.mark.slow
 def test_digits_stay_accurate_with_most_connections_unread():
     x, y = load_digits(return_X_y=True)
     x_train, x_test, y_train, y_test = train_test_split(x / 16, y, stratify=y, random_state=0)

@@ -1,5 +1,6 @@
 """Training in which no call says `training=True`, and the uses that must not pass for it."""
 
+import functools
 import importlib
 
 import keras
@@ -10,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import contextual_neurons as cn
 
-from .helpers import gradients, normal, values
+from .helpers import COMPILES, gradients, normal, values
 
 BACKEND = keras.backend.backend()
 X, Y = (9 * normal(32, 12)).astype("float32"), normal(32, 6, seed=1).astype("float32")
@@ -73,8 +74,9 @@ def loop(model, steps=STEPS):
             model.optimizer.apply(weight_gradients(model, X))
         return model
     groups = model.trainable_variables, model.non_trainable_variables, model.optimizer.variables
+    step = importlib.import_module("jax").jit(functools.partial(stateless_step, model))
     for _ in range(steps):
-        new = stateless_step(model, *([v.value for v in group] for group in groups), X)
+        new = step(*([v.value for v in group] for group in groups), X)
         for variable, value in zip(sum(groups, []), sum(new, []), strict=True):
             variable.assign(value)
     return model
@@ -100,11 +102,11 @@ def assert_same(first, second):
 @pytest.mark.parametrize(
     ("kind", "options"),
     [
-        (Model, {"run_eagerly": True}),
-        (OwnStep, {"jit_compile": False}),
-        pytest.param(Model, {"jit_compile": True}, marks=pytest.mark.backend("tensorflow", "jax")),
+        (OwnStep, {"jit_compile": BACKEND == "jax"}),
+        (Model, {"jit_compile": COMPILES}),
     ],
 )
+@pytest.mark.slow
 def test_a_fit_regroups_and_meets_the_budget(kind, options):
     model = kind()
     model.compile(model.optimizer, "mse", **options)
@@ -121,10 +123,11 @@ def test_so_does_a_loop_and_the_users_constraint_still_holds():
     assert values(model.layer.kernel).min() == 0
 
 
+@pytest.mark.slow
 def test_so_does_loss_scaling():
     optimizer = keras.optimizers.LossScaleOptimizer(keras.optimizers.Adam(0.01), 4.0)
     model = Model(optimizer, dtype="mixed_float16")
-    model.compile(optimizer, "mse", jit_compile=False)
+    model.compile(optimizer, "mse")
     assert_trained(fit(model))
 
 
@@ -145,6 +148,7 @@ def test_so_does_a_torch_optimizer():
 
 
 @pytest.mark.backend("tensorflow")
+@pytest.mark.slow
 def test_a_pass_that_is_traced_apart_from_the_optimizers_step():
     import tensorflow as tf
 
@@ -173,6 +177,7 @@ def test_a_step_that_was_announced_counts_once():
 
 
 @pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.slow
 def test_training_false_or_freezing_keeps_the_state(frozen):
     model = Model(passes={} if frozen else {"training": False})
     model.layer.trainable = not frozen
@@ -184,6 +189,7 @@ def test_training_false_or_freezing_keeps_the_state(frozen):
     assert_same(model.layer.get_weights()[2:], state)
 
 
+@pytest.mark.slow
 def test_resumed_training_equals_uninterrupted(tmp_path):
     model, resumed = loop(Model(attention="rdfa"), 2), Model(attention="rdfa")
     model.save_weights(tmp_path / "model.weights.h5")
@@ -227,6 +233,7 @@ def jacobians(model, x):
             yield found
 
 
+@pytest.mark.slow
 def test_gradients_of_the_inputs_change_nothing():
     model = loop(Model(regroup_every=1), 2)
     state, outputs = model.get_weights(), values(model(X))
