@@ -16,6 +16,20 @@ _RECOVERY_STEPS = 100
 Logs = dict[str, float] | None
 
 
+def _new_train_function(model: keras.Model) -> Callable:
+    """Returns one that shares no trace. JAX would find the old one by the `train_step` it runs."""
+    step, is_assigned = model.train_step, "train_step" in vars(model)
+    model.train_step = functools.partial(step)
+    try:
+        model.make_train_function(force=True)
+    finally:
+        if is_assigned:
+            model.train_step = step
+        else:
+            del model.train_step
+    return model.train_function
+
+
 class Regroup(keras.callbacks.Callback):
     """Regroups the model's trainable contextual layers at the start of every so many epochs.
 
@@ -57,8 +71,7 @@ class Regroup(keras.callbacks.Callback):
             self._models_step = self.model.train_function
             self._layers = contextual_layers(self.model)
             # A traced step has the layers' schedule built in, so ours is traced apart.
-            self.model.make_train_function(force=True)
-            self._our_step = self.model.train_function
+            self._our_step = _new_train_function(self.model)
         self.model.train_function = functools.partial(self._step_without_schedule, self.model)
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:

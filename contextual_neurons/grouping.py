@@ -22,7 +22,9 @@ def in_blocks(kernel: Tensor, block: int) -> Tensor:
     """Reshapes (inputs, units) to (inputs, blocks, block), filling the last block with zeros."""
     num_inputs, units = kernel.shape
     if units % block:
-        kernel = ops.pad(kernel, [[0, 0], [0, -units % block]])
+        # Not `pad`, whose gradient fails in float64 on JAX.
+        zeros = ops.zeros((num_inputs, -units % block), kernel.dtype)
+        kernel = ops.concatenate([kernel, zeros], axis=1)
     return ops.reshape(kernel, (num_inputs, -1, block))
 
 

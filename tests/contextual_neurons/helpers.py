@@ -22,7 +22,8 @@ CONVOLUTIONS = [
 
 
 def normal(*shape, seed=0):
-    return np.random.default_rng(seed).normal(size=shape)
+    # On JAX, Keras takes a NumPy input through float32 even for a float64 layer.
+    return np.random.default_rng(seed).normal(size=shape).astype("float32").astype("float64")
 
 
 def values(tensor):
