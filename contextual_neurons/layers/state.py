@@ -172,7 +172,7 @@ class GroupedLayer(keras.layers.Layer):
         if self.contribution == "trainable":
             return ops.cast(self.contribution_weights, self.compute_dtype)
         values = (self.contribution or (1.0,) * len(self._sizes))[: len(self._sizes)]
-        return ops.convert_to_tensor(values, self.compute_dtype)
+        return ops.convert_to_tensor(np.array(values), self.compute_dtype)
 
     def _count_step(self, kernel: Tensor) -> None:
         """Regroups at the start of steps 1, 2, 4, 8, … below `every`, then of its multiples.

@@ -120,7 +120,7 @@ def test_contributions(trainable, attention, block):
     arguments = {"attention": attention, "num_groups": 4, "window": 2, "block": block}
     layer = grouped_layer(10, 14, contribution="trainable" if trainable else z, **arguments)
     if trainable:
-        layer.contribution_weights.assign(z)
+        layer.contribution_weights.assign(np.array(z))
     assert len(layer.trainable_weights) == 2 + trainable
     check_against_oracle(layer, normal(6, 10), contribution=z, **arguments)
 
