@@ -1,10 +1,11 @@
 import keras
 import numpy as np
-import pytest
 from keras import ops
 
 import contextual_neurons as cn
 
+# `torch.compile` takes a minute, and a C++ compiler.
+COMPILES = keras.backend.backend() != "torch"
 FUNCTIONS = ["sigma_if", "cfa", "ocfa", "prdfa", "rdfa"]
 STOPS = ["absolute", "signed"]
 CONVOLUTIONS = [
@@ -21,7 +22,8 @@ CONVOLUTIONS = [
 
 
 def normal(*shape, seed=0):
-    return np.random.default_rng(seed).normal(size=shape)
+    # On JAX, Keras takes a NumPy input through float32 even for a float64 layer.
+    return np.random.default_rng(seed).normal(size=shape).astype("float32").astype("float64")
 
 
 def values(tensor):
@@ -47,23 +49,51 @@ def grouped_convolution(shape, **arguments):
     return layer
 
 
+def in_turn(*choices):
+    """Returns cases that hold every pair from the first two lists; the other lists take turns."""
+    first, second, *others = choices
+    return [
+        (a, b, *(other[(i + j) % len(other)] for other in others))
+        for i, a in enumerate(first)
+        for j, b in enumerate(second)
+    ]
+
+
 def saved_order(layer):
     orders = values(layer.orders)
     return lambda block, sample: orders[block]
 
 
-def gradients(layer, x, delta):
+def gradients(layer, x, delta, **arguments):
     """Returns the outputs, and the gradients of x and then of each trainable weight."""
-    if keras.backend.backend() != "tensorflow":
-        pytest.skip("uses GradientTape")
-    import tensorflow as tf
+    x, delta = (ops.convert_to_tensor(array, layer.compute_dtype) for array in (x, delta))
+    weights = [weight.value for weight in layer.trainable_weights]
+    if keras.backend.backend() == "jax":
+        import jax
 
-    x = tf.constant(x, layer.compute_dtype)
-    with tf.GradientTape() as tape:
-        tape.watch(x)
-        outputs = layer(x)
-    found = tape.gradient(outputs, [x, *layer.trainable_weights], tf.constant(delta, outputs.dtype))
-    return outputs.numpy(), *(tf.convert_to_tensor(gradient).numpy() for gradient in found)
+        def call(x, *weights):
+            others = [variable.value for variable in layer.non_trainable_variables]
+            return layer.stateless_call(weights, others, x, **arguments)[0]
+
+        @jax.jit  # one compilation, not one per operation
+        def both(*primals):
+            outputs, backward = jax.vjp(call, *primals)
+            return outputs, backward(delta)
+
+        outputs, found = both(x, *weights)
+    elif keras.backend.backend() == "torch":
+        import torch
+
+        outputs = layer(x.requires_grad_(), **arguments)
+        found = torch.autograd.grad(outputs, [x, *weights], delta)
+    else:
+        import tensorflow as tf
+
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            outputs = layer(x, **arguments)
+        found = map(tf.convert_to_tensor, tape.gradient(outputs, [x, *weights], delta))
+    return values(outputs), *map(values, found)
 
 
 @keras.saving.register_keras_serializable("tests")
