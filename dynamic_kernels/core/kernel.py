@@ -1,9 +1,7 @@
 """One factored kernel: the weights that every layer builds on."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import keras
 from keras import ops
@@ -12,9 +10,6 @@ from .._utils.tensors import Tensor, as_rows, on_rows, read, spread
 from .modulation import Modulation
 from .product import assembled, expanded, reduced
 from .updates import Batch, Update, modulated
-
-# x times a matrix, with the result's columns last.
-Product: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -79,27 +74,23 @@ class FactoredKernel:
         dynamic = reduced(ops.cast(context, dtype), self.bias_kernel)
         return dynamic if bias is None else dynamic + bias
 
-    def completed(
-        self, h: Tensor, x: Tensor, context: Tensor | None, times: Product = reduced
+    def expand(
+        self, a: Tensor, context: Tensor | None, mask: Tensor | None = None, groups: int = 1
     ) -> Tensor:
-        """h + xW + bias."""
-        if self.kernel is not None:
-            h = h + times(x, self.layout.as_matrix(self.kernel, self.u.shape[0]))
+        """(a ⊙ s*)Vᵀ + bias, for a = xU."""
+        h = expanded(a, self.singular_values(context, mask), self.v, groups)
+        return self.add_bias(h, context)
+
+    def add_bias(self, h: Tensor, context: Tensor | None) -> Tensor:
         offset = self.offset(context, h.dtype)
         return h if offset is None else h + spread(offset, len(h.shape))
 
-    def __call__(
-        self,
-        x: Tensor,
-        context: Tensor | None,
-        mask: Tensor | None = None,
-        times: Product = reduced,
-        groups: int = 1,
-    ) -> Tensor:
-        """xW + ((xU) ⊙ s*)Vᵀ + bias. A convolution says what its product with a matrix is."""
-        u = self.u if groups == 1 else ops.tile(read(self.u), [1, groups])
-        h = expanded(times(x, u), self.singular_values(context, mask), self.v, groups)
-        return self.completed(h, x, context, times)
+    def add_residual(self, h: Tensor, x: Tensor) -> Tensor:
+        return h if self.kernel is None else h + reduced(x, self.kernel)
+
+    def __call__(self, x: Tensor, context: Tensor | None, mask: Tensor | None = None) -> Tensor:
+        """xW + ((xU) ⊙ s*)Vᵀ + bias."""
+        return self.add_residual(self.expand(reduced(x, self.u), context, mask), x)
 
     def assemble(self, context: Tensor | None) -> Tensor:
         """The kernel that each row of the context sees, as a matrix. For inspection only."""

@@ -142,14 +142,26 @@ class DynamicConvolution(DynamicLayer, WithoutLora):
         y = ops.conv(x, kernel, self.strides, padding, "channels_last", self.dilation_rate)
         return self._move_channels(y, -1, 1)
 
+    def _convolved(self, x: Tensor, kernel: Tensor) -> Tensor:
+        """With its channels last."""
+        return self._move_channels(self.convolution_op(x, ops.cast(kernel, x.dtype)), 1, -1)
+
+    def _reduced(self, x: Tensor, u: Tensor) -> Tensor:
+        """xU for each group in turn. All share U, so they can pass as samples of their own."""
+        if self.groups == 1:
+            return self._convolved(x, u)
+        parts = ops.split(x, self.groups, -1 if self.data_format == "channels_last" else 1)
+        a = self._convolved(ops.reshape(ops.stack(parts, 1), (-1, *ops.shape(parts[0])[1:])), u)
+        a = ops.reshape(a, (-1, self.groups, *ops.shape(a)[1:]))
+        return ops.concatenate(ops.unstack(a, self.groups, 1), -1)
+
     def call(self, inputs: list[Tensor]) -> Tensor:
         x, context = self.operands(inputs)
-
-        def convolved(x: Tensor, matrix: Tensor) -> Tensor:
-            kernel = self.layout.as_kernel(ops.cast(matrix, x.dtype))
-            return self._move_channels(self.convolution_op(x, kernel), 1, -1)
-
-        h = self.kernels["kernel"](x, context, times=convolved, groups=self.groups)
+        factored = self.kernels["kernel"]
+        a = self._reduced(x, self.layout.as_kernel(factored.u))
+        h = factored.expand(a, context, groups=self.groups)
+        if factored.kernel is not None:
+            h = h + self._convolved(x, factored.kernel)
         return self.activation(self._move_channels(h, -1, 1))
 
     def get_config(self) -> Config:

@@ -48,7 +48,8 @@ def with_finite_step(
         context = ops.squeeze(context, -2)
     samples = ops.shape(x)[: len(context.shape) - 1]
     context = ops.broadcast_to(context, (*samples, context.shape[-1]))
-    return kernel.completed(_product(x, context, kernel, step_size, nu), x, context)
+    h = _product(x, context, kernel, step_size, nu)
+    return kernel.add_residual(kernel.add_bias(h, context), x)
 
 
 def _product(

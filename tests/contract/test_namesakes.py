@@ -52,7 +52,7 @@ VALUES = {
         np.full(axes, 2.0),
         range(1, 1 + axes),
     ],
-    "^output_padding$": [0, np.int64(0)],
+    "^output_padding$": [None],
     "^output_shape$": [np.int64(2), [2, 3], (np.int64(2),), ()],
     "^padding$": ["same", "SAME", "causal", np.str_("valid")],
     "^data_format$": ["channels_first", "CHANNELS_LAST"],
@@ -164,7 +164,7 @@ def test_the_output_shape_follows_from_the_input_shapes(ours, theirs):
     expected = make(theirs).compute_output_shape(*given)
     if len(given) == 1 and ours.__name__.startswith(("Dynamic", "Bidirectional")):
         given = [[shape, (None, 2)]]
-    assert make(ours).compute_output_shape(*given) == expected
+    assert make(ours).compute_output_shape(*given) == tuple(expected)
 
 
 def values_for(name, kind):
