@@ -6,13 +6,31 @@ unexport PYTHONDONTWRITEBYTECODE
 # Where to look for PyTorch's CPU build. PyPI's build for Linux brings gigabytes of CUDA.
 PIP_FIND_LINKS ?= https://download.pytorch.org/whl/cpu/torch/
 
-.PHONY: demo test lint docs
+.PHONY: demo test test-quick lint docs
 
 demo: .venv/experiments.installed
 	$(BIN)/dynamic-kernels artificial --quick --out results/demo
 
-test: .venv/dev.installed .venv/oldest.installed
-	$(BIN)/pytest -n 2 --dist loadfile
+# Each part has a process of its own, which keeps the memory low. The longest come first.
+PARTS := training jax experiments layers contract neurons docs torch
+training := tests/contract/test_training.py
+contract := tests/contract --ignore=$(training)
+layers := tests/dynamic_kernels tests/adapter
+neurons := tests/contextual_neurons
+experiments := tests/experiments
+docs := $(wildcard tests/test_*.py)
+jax := tests/contract/test_derivatives.py tests/contract/test_saving.py -k "not resumed"
+torch := tests/contract
+
+test: .venv/dev.installed
+	$(MAKE) --jobs=2 --keep-going --output-sync --no-print-directory $(addprefix test-,$(PARTS))
+
+test-jax test-torch: export KERAS_BACKEND = $(@:test-%=%)
+$(addprefix test-,$(PARTS)): test-%: .venv/dev.installed
+	$(BIN)/pytest --quiet $($*)
+
+test-quick: .venv/dev.installed
+	$(BIN)/pytest --quiet -n 2 -m "not slow"
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
@@ -29,12 +47,6 @@ $(BIN)/pip:
 
 .venv/torch.installed: setup.cfg | $(BIN)/pip
 	$(INSTALL) --no-deps --retries 1 $(addprefix --find-links=,$(PIP_FIND_LINKS)) $(shell grep -o 'torch==.*' setup.cfg)
-	touch $@
-
-# The oldest Keras that setup.cfg allows, for the test that opens saved models with it.
-.venv/oldest.installed: .github/oldest.txt | $(BIN)/pip
-	rm -rf .venv/oldest
-	$(INSTALL) --no-deps --target .venv/oldest --constraint $< keras
 	touch $@
 
 .venv/%.installed: setup.cfg setup.py | $(BIN)/pip

@@ -10,6 +10,7 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 # Test models are tiny and the suite runs a process per core, so thread pools only get in the way.
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # compiling outlasts running here
 # Without it, Keras cuts float64 to 32 bits on JAX and PyTorch.
 os.environ.setdefault("KERAS_X64_MODE", "explicit_x64")
 
@@ -44,7 +45,8 @@ def seeded_keras():
 
 
 @pytest.fixture(autouse=True)
-def uncollected_graphs():
-    """Leave a test's garbage alone, since freeing TensorFlow's graphs takes minutes in all."""
+def collected_once():
+    """Free a test's garbage, and spare later collections a walk over all that has survived."""
     yield
+    gc.collect()
     gc.freeze()

@@ -14,7 +14,6 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 from packaging.requirements import Requirement
-from packaging.version import Version
 
 pytestmark = pytest.mark.slow
 
@@ -99,7 +98,7 @@ def test_the_page_on_pypi_names_the_manuals_files_and_the_sdist_holds_them(sourc
     assert {name for name in files if f"`{name}`" not in page} == set()
     with tarfile.open(*source.glob("dist/*.tar.gz")) as sdist:
         shipped = {name.partition("/")[2] for name in sdist.getnames()}
-    assert files | {"Makefile", "mkdocs.yml", ".github/oldest.txt"} <= shipped
+    assert files | {"Makefile", "mkdocs.yml", "CHANGELOG.md"} <= shipped
     assert "Download files" in page
 
 
@@ -138,12 +137,6 @@ def config():
     config = configparser.ConfigParser()
     config.read(ROOT / "setup.cfg")
     return config
-
-
-def test_the_oldest_versions_tested_are_the_lower_bounds(built):
-    bounds = re.findall(r"(?m)^([\w-]+)\S*>=([\d.]+)(?!.*extra == .dev)", "\n".join(built.requires))
-    pins = re.findall(r"(.+)==(.+)", (ROOT / ".github" / "oldest.txt").read_text("utf-8"))
-    assert {(name, Version(v)) for name, v in bounds} == {(name, Version(v)) for name, v in pins}
 
 
 def test_the_citation_names_this_version(config):

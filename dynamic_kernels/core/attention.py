@@ -4,6 +4,7 @@ import functools
 import math
 import operator
 
+import keras
 import numpy as np
 from keras import ops
 
@@ -87,3 +88,17 @@ def attention_scores(q: Tensor, k: Tensor, visible: Tensor | None) -> Tensor:
     # Low enough to vanish in the softmax, and still finite in half precision.
     scores = ops.softmax(ops.where(visible, logits, ops.full_like(logits, -3e4)))
     return scores * ops.cast(visible, scores.dtype)
+
+
+def attended(q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None, flash: bool | None) -> Tensor:
+    """The values mixed by the scores, by the back end's own operation."""
+    backend = keras.backend.backend()
+    if backend == "jax" and q.dtype == "float64":  # its softmax would be in float32
+        return ops.einsum("bhts,bshv->bthv", attention_scores(q, k, visible), v)
+    if backend != "torch" or flash or "16" in str(q.dtype):
+        return ops.dot_product_attention(q, k, v, mask=visible, flash_attention=flash)
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    # PyTorch's fused kernels have neither a forward mode nor a second derivative.
+    with sdpa_kernel(SDPBackend.MATH):
+        return ops.dot_product_attention(q, k, v, mask=visible, flash_attention=False)

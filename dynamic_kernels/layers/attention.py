@@ -11,7 +11,7 @@ from .._utils import checks
 from .._utils.aliases import Config, Constraint, Initializer, Masks, Rank, Regularizer, Sizes
 from .._utils.registration import register
 from .._utils.tensors import Shape, Tensor
-from ..core.attention import Positions, attention_scores, per_pair, visible_pairs
+from ..core.attention import Positions, attended, attention_scores, per_pair, visible_pairs
 from ..core.modulation import Mode
 from ..core.updates import Update
 from .base import DynamicLayer, arguments_for
@@ -43,6 +43,7 @@ class DynamicMultiHeadAttention(DynamicLayer):
             each pixel of an image sees every other.
         flash_attention: Whether to use flash attention. By default the back end uses it where it
             can, unless `keras.config.disable_flash_attention()` came before this layer was made.
+            On PyTorch that default holds only in half precision, since it rules out `torch.func`.
         rank: The number of singular values: one for all kernels, or a dict with the keys
             `"query_kernel"`, `"key_kernel"`, `"value_kernel"` and `"output_kernel"`. For a
             projection from N features to M, all heads together, the default is
@@ -292,7 +293,7 @@ class DynamicMultiHeadAttention(DynamicLayer):
             mixed = ops.einsum("bhts,bshv->bthv", weights, v)
         else:
             flash = self._flash_setting if self.flash_attention is None else self.flash_attention
-            mixed = ops.dot_product_attention(q, k, v, mask=visible, flash_attention=flash)
+            mixed = attended(q, k, v, visible, flash)
         mixed = queries.in_place(mixed, self.num_heads * self.value_dim)
         output = self.kernels["output_kernel"](mixed, context, query_mask)
         if self.output_dims is not None:

@@ -145,7 +145,7 @@ def test_training_masks_and_other_arguments_pass_on():
     short, padded = ([np.array([row]), np.ones(1)] for row in ([3, 4], [3, 4, 0, 0]))
     assert_close(model(padded), model(short))
     assert_close(dk.specialize(model, 1)(padded[0]), model(short))
-    assert not np.allclose(model(short, training=True), model(short))
+    assert not keras.ops.allclose(model(short, training=True), model(short))
 
     attention, q, v = layers.MultiHeadAttention(2, 3), normal(4, 5, 6), normal(4, 5, 6, seed=1)
     attention(q, v)

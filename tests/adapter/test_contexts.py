@@ -23,7 +23,9 @@ def test_training_one_id_moves_neither_the_others_nor_the_base():
     assert losses[-1] < losses[0]
     moved = (adapter.context_kernel.numpy() != table).any(axis=1)
     assert moved.tolist() == [False, True, False]
-    assert_close(np.asarray(adapter([X, IDS]))[IDS != 1], np.asarray(outputs)[IDS != 1], 0)
+    assert_close(
+        *(keras.ops.convert_to_numpy(y)[IDS != 1] for y in (adapter([X, IDS]), outputs)), 0
+    )
     assert_close(base.get_weights(), weights, 0)
 
 

@@ -60,7 +60,7 @@ def test_merged_gpt2_generates_what_the_adapter_predicts():
         tokens = [1, 4]
         while len(tokens) < 6:
             x = {"token_ids": np.array([tokens]), "padding_mask": np.ones((1, len(tokens)))}
-            tokens.append(int(np.argmax(adapter([x, np.array([context])])[0, -1])))
+            tokens.append(int(keras.ops.argmax(adapter([x, np.array([context])])[0, -1])))
         return "".join(words[token] for token in tokens if token > 1)
 
     merged = adapter.merged(1)

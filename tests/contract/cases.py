@@ -1,8 +1,5 @@
 """One small model per layer of both packages, for the checks that all of them must pass."""
 
-import os
-import subprocess
-import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -78,7 +75,21 @@ CASES = {
 }
 # Those that have a `mode`.
 STEERED = [name for name in CASES if name.startswith(("Dynamic", "Bidirectional"))]
+# The costly checks leave out the cases whose operations all occur in other cases.
+_COVERED = {"DynamicDense", "DynamicDense-residual", "SVDDense", "DynamicGRU", "Adapter"}
+_COVERED |= {
+    "DynamicConv1D-residual",
+    "DynamicConv2D",
+    "DynamicConv2D-residual",
+    "ContextualConv1D",
+}
+KINDS = [name for name in CASES if name not in _COVERED]
 every_layer = pytest.mark.parametrize("name", CASES)
+every_kind = pytest.mark.parametrize("name", KINDS)
+
+
+# For a few steps, eager ones are quicker than tracing a graph. JAX is slow without compiling.
+EAGER = {"run_eagerly": keras.backend.backend() != "jax"}
 
 
 def call(layer, x, c=None):
@@ -134,8 +145,3 @@ def trained(name, optimizer=None, **options):
 
 def state_of(model):
     return [variable.numpy() for variable in model.weights + model.optimizer.variables]
-
-
-def in_a_fresh_process(module, *arguments, **environment):
-    command = [sys.executable, "-m", f"tests.contract.{module}", *arguments]
-    subprocess.run(command, cwd=ROOT, env={**os.environ, **environment}, check=True)

@@ -8,19 +8,32 @@ from scipy import optimize
 
 import dynamic_kernels as dk
 
-from ..dynamic_kernels.autodiff import compiled, differences, gradient, tensor, with_weights
+from ..dynamic_kernels.autodiff import (
+    BACKEND,
+    compiled,
+    differences,
+    gradient,
+    tensor,
+    with_weights,
+)
 from ..dynamic_kernels.helpers import MODES, assert_close, model_of, normal
-from .cases import CASES, STEERED, build, inputs_for, ready
+from .cases import CASES, STEERED, build, every_kind, inputs_for, ready
 
 pytestmark = pytest.mark.slow
-# Each class once, and the variants whose operations are of another kind.
-TRANSFORMED = [name for name in CASES if name.endswith(("-gated", "-groups")) or "-" not in name]
 
 
 @pytest.fixture(autouse=True)
 def in_float64():
     keras.config.set_floatx("float64")
     keras.config.set_dtype_policy("float64")
+    if BACKEND != "jax":
+        yield
+        return
+    import jax
+
+    # Keras' own setting leaves the gradient of a padding, as in a causal `Conv1D`, at 32 bits.
+    with jax.enable_x64():
+        yield
 
 
 def loss_along_directions(name, **options):
@@ -65,7 +78,7 @@ def in_reverse_mode(loss, origin):
 
 
 @pytest.mark.backend("jax")
-@pytest.mark.parametrize("name", TRANSFORMED)
+@every_kind
 def test_jaxs_transforms_agree_with_reverse_mode(name):
     import jax
 
@@ -82,7 +95,7 @@ def test_jaxs_transforms_agree_with_reverse_mode(name):
 
 
 @pytest.mark.backend("torch")
-@pytest.mark.parametrize("name", TRANSFORMED)
+@every_kind
 def test_torchs_transforms_agree_with_reverse_mode(name):
     from torch import func
 
@@ -97,7 +110,7 @@ def test_torchs_transforms_agree_with_reverse_mode(name):
 
 
 @pytest.mark.backend("tensorflow")
-@pytest.mark.parametrize("name", TRANSFORMED)
+@every_kind
 def test_tensorflows_forward_mode_agrees_with_reverse_mode(name):
     import tensorflow as tf
 

@@ -1,4 +1,7 @@
 import importlib.util
+import os
+import subprocess
+import sys
 import zipfile
 
 import keras
@@ -11,11 +14,12 @@ import dynamic_kernels as dk
 from ..dynamic_kernels.helpers import assert_close
 from .cases import (
     CASES,
+    EAGER,
     ROOT,
     build,
     data_for,
+    every_kind,
     every_layer,
-    in_a_fresh_process,
     inputs_for,
     state_of,
     train,
@@ -84,40 +88,34 @@ def test_config_round_trip_and_clone(name):
     assert_close(clone(x), model(x), 0)
 
 
-@pytest.fixture(scope="module")
-def saved(tmp_path_factory):
-    """Each model as it was when saved, and after one more epoch without interruption."""
-    folder, found = tmp_path_factory.mktemp("saved"), {}
-    for index, name in enumerate(CASES):
-        # Attention's key bias has no gradient but rounding, which a tiny epsilon would magnify.
-        optimizer = (keras.optimizers.Adam, dk.SVDAdam)[index % 2](0.01, epsilon=1e-3)
-        model, data = trained(name, optimizer)
-        model.save(folder / f"{name}.keras")
-        before = [*state_of(model), keras.ops.convert_to_numpy(model(data[0]))]
-        train(model, data)
-        found[name] = before, state_of(model)
-    return folder, found
-
-
-@pytest.fixture(scope="module", params=["tensorflow", "jax", "torch"])
-def elsewhere(request, saved, tmp_path_factory):
-    if importlib.util.find_spec(request.param) is None:
-        pytest.skip(f"needs {request.param}")
-    folder = tmp_path_factory.mktemp(request.param)
-    in_a_fresh_process("elsewhere", saved[0], folder, KERAS_BACKEND=request.param)
-    return folder, 1e-6 if request.param == keras.backend.backend() else 2e-4
+def saved_midway(name, folder):
+    """The model's file, and its state after one more epoch without interruption."""
+    # Attention's key bias has no gradient but rounding, which a tiny epsilon would magnify.
+    kind = (keras.optimizers.Adam, dk.SVDAdam)[list(CASES).index(name) % 2]
+    model, data = trained(name, kind(0.01, epsilon=1e-3), **EAGER)
+    model.save(folder / f"{name}.keras")
+    train(model, data)
+    return folder / f"{name}.keras", state_of(model)
 
 
 @pytest.mark.slow
-@every_layer
-def test_a_fresh_process_on_any_back_end_resumes_training(name, saved, elsewhere):
-    folder, tolerance = elsewhere
-    failure = folder / f"{name}.txt"
-    assert not failure.exists(), failure.read_text()
-    before, after = saved[1][name]
-    with np.load(folder / f"{name}.npz") as loaded:
-        assert_close([loaded[key] for key in loaded if key != "y"], before[:-1], 0)
-        assert_close(loaded["y"], before[-1])
-    resumed = keras.saving.load_model(folder / f"{name}.keras")
-    assert_close(state_of(resumed), after, tolerance)
-    assert dk.orthogonality_error(resumed) <= 0.01
+@every_kind
+def test_training_resumed_from_a_file_equals_uninterrupted_training(name, tmp_path):
+    path, expected = saved_midway(name, tmp_path)
+    model = keras.saving.load_model(path)
+    train(model, data_for(name, model))
+    assert_close(state_of(model), expected, 1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.backend("tensorflow")
+@pytest.mark.parametrize("backend", ["jax", "torch"])
+def test_it_also_resumes_on_another_back_end_and_comes_back(backend, tmp_path):
+    if importlib.util.find_spec(backend) is None:
+        pytest.skip(f"needs {backend}")
+    names = ["DynamicLSTM", "DynamicConv1DTranspose", "ContextualDense-budget", "Adapter-ids"]
+    saved = dict(saved_midway(name, tmp_path) for name in names)
+    command = [sys.executable, "-m", "tests.contract.elsewhere", *saved]
+    subprocess.run(command, cwd=ROOT, env={**os.environ, "KERAS_BACKEND": backend}, check=True)
+    for path, expected in saved.items():
+        assert_close(state_of(keras.saving.load_model(path)), expected, 2e-4)

@@ -12,11 +12,6 @@ def one_turn(condition, body, variables, maximum_iterations=None):
     return body(*variables)
 
 
-def both_branches(condition, first, second):
-    first()
-    return second()
-
-
 @pytest.mark.backend("torch")
 @every_layer
 def test_a_layer_trains_on_a_device_other_than_the_cpu(name, monkeypatch):
@@ -24,9 +19,8 @@ def test_a_layer_trains_on_a_device_other_than_the_cpu(name, monkeypatch):
     import torch
 
     model = build(name)
-    # It holds no numbers, so it cannot say which branch to take, or where to split.
+    # It holds no numbers, so it cannot say when a loop ends, or where to split.
     monkeypatch.setattr(ops, "while_loop", one_turn)
-    monkeypatch.setattr(ops, "cond", both_branches)
     monkeypatch.setattr(ops, "split", lambda x, cuts, axis=0: [*torch.tensor_split(x, cuts, axis)])
     # Keras passes every tensor on it through `empty_like`, which would cut off the backward pass.
     monkeypatch.setattr(

@@ -5,17 +5,26 @@ from keras import ops, optimizers
 
 import dynamic_kernels as dk
 
-from ..dynamic_kernels.autodiff import BACKEND, compiled, gradient, with_weights
+from ..dynamic_kernels.autodiff import compiled, gradient, with_weights
 from ..dynamic_kernels.helpers import assert_close
-from .cases import CASES, build, data_for, every_layer, inputs_for, train, trained
+from .cases import (
+    CASES,
+    EAGER,
+    KINDS,
+    build,
+    data_for,
+    every_kind,
+    every_layer,
+    inputs_for,
+    train,
+    trained,
+)
 
 pytestmark = pytest.mark.slow
-# For so few steps, eager ones are quicker than tracing a graph. JAX is slow without compiling.
-EAGER = {"run_eagerly": BACKEND != "jax"}
 
 
 @pytest.mark.backend("tensorflow", "jax")
-@every_layer
+@every_kind
 def test_xla_trains_as_eager_execution_does(name):
     eager, xla = (
         trained(name, optimizers.SGD(0.5), **options)[0]
@@ -25,7 +34,7 @@ def test_xla_trains_as_eager_execution_does(name):
     assert_close(xla.get_weights(), eager.get_weights(), 1e-4)
 
 
-@every_layer
+@every_kind
 @pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16", "float64"])
 def test_other_precisions_follow_float32(name, policy):
     reference = build(name)
@@ -47,9 +56,9 @@ def test_other_precisions_follow_float32(name, policy):
     assert np.linalg.norm(steps[1] - steps[0]) < 0.05 * np.linalg.norm(steps[0])
 
 
-@every_layer
-@pytest.mark.parametrize("kind", [optimizers.AdamW, dk.SVDAdam])
-def test_a_schedule_with_weight_decay_clipping_and_ema(name, kind):
+@every_kind
+def test_a_schedule_with_weight_decay_clipping_and_ema(name):
+    kind = (optimizers.AdamW, dk.SVDAdam)[KINDS.index(name) % 2]
     clipping = {"global_clipnorm": 0.1} if kind is dk.SVDAdam else {"clipvalue": 0.01}
     rate = optimizers.schedules.CosineDecay(0.02, 6)
     optimizer = kind(rate, weight_decay=0.5, use_ema=True, ema_momentum=0.5, **clipping)
@@ -124,7 +133,7 @@ def test_a_layer_called_twice_gets_both_gradients(name):
     assert_close(compiled(gradients)(first, second), separate, 1e-4)
 
 
-@every_layer
+@every_kind
 def test_unknown_lengths_a_ragged_last_batch_and_a_batch_of_one(name):
     model = build(name, any_length=True)
     model.compile("adam", "mse")
@@ -139,7 +148,7 @@ def test_unknown_lengths_a_ragged_last_batch_and_a_batch_of_one(name):
 
 
 @pytest.mark.backend("tensorflow")
-@every_layer
+@every_kind
 def test_an_empty_batch_gives_an_empty_output_and_changes_no_weight(name):
     model, (x, y) = trained(name, **EAGER)
     x, y = [part[:0] for part in x], y[:0]

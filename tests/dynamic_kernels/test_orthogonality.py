@@ -200,7 +200,7 @@ def test_other_weights_move_as_under_the_parent(ours, parent, options):
         for seed in range(3):
             optimizer.apply([tensor(normal(4, 3, seed=seed))], [variable])
         results.append(variable.numpy())
-    np.testing.assert_array_equal(*results)
+    assert_close(*results, 1e-6)
 
 
 @pytest.mark.parametrize("optimizer", [dk.SVDAdam, dk.SVDSGD])

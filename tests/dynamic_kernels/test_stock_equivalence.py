@@ -277,7 +277,7 @@ def test_attention_obeys_the_flash_setting_and_does_not_save_it(disabled, asked,
     if disabled:
         keras.config.disable_flash_attention()
     try:
-        layer = dk.DynamicMultiHeadAttention(2, 3, flash_attention=asked)
+        layer = dk.DynamicMultiHeadAttention(2, 3, flash_attention=asked, dtype="mixed_bfloat16")
     finally:
         keras.config.enable_flash_attention()
     layer(normal(3, 5, 6), normal(3, 5, 6), context=CONTEXT)
