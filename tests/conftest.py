@@ -26,6 +26,20 @@ def pytest_runtest_setup(item):
             pytest.skip(f"needs the back end {' or '.join(mark.args)}")
 
 
+@pytest.fixture
+def wide_numbers():
+    """On JAX, Keras' own setting still passes arrays and some gradients through 32 bits."""
+    import keras
+
+    if keras.backend.backend() != "jax":
+        yield
+        return
+    import jax
+
+    with jax.enable_x64():
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     folder = Path(__file__).resolve().parents[2] / "shared" / "data"

@@ -85,7 +85,7 @@ def _normalized(factor: Tensor) -> Tensor:
 
 
 def _probed(factor: Tensor, allowed: Tensor) -> Tensor:
-    limit = 0.8 * allowed
+    limit = 0.9 * allowed
 
     def measured(x: Tensor) -> tuple[Tensor, Tensor]:
         # Most of a large factor's drift is in the lengths of its vectors. Resetting those is

@@ -21,6 +21,7 @@ def adapted(base, **options):
     return steered(dk.Adapter(base, num_contexts=3, **options))
 
 
+@pytest.mark.backend("tensorflow", "torch")  # on JAX, Keras cannot rebuild this class
 def test_a_subclassed_model_is_steered_saved_and_merged(tmp_path, monkeypatch):
     base, x = tagger()
     adapter = adapted(base, rank=2, dynamic_bias=True)
@@ -291,7 +292,11 @@ def built(layer, *shape):
         (lambda: dk.Adapter(stack(), layers=[]), r"Received: \[\]"),
         (lambda: dk.Adapter(stack(), layers=layers.Dense(2)), "must match"),
         (lambda: dk.Adapter(built(layers.LSTM(2), 3, 4)), "none of those"),
-        (lambda: dk.Adapter(rematerialized()), "only on JAX"),
+        pytest.param(
+            lambda: dk.Adapter(rematerialized()),
+            "only on JAX",
+            marks=pytest.mark.backend("tensorflow", "torch"),
+        ),
         (lambda: dk.Adapter(built(layers.Dense(2, kernel_initializer=NAN), 3)), "must be finite"),
         (lambda: dk.Adapter(built(Doubled(2), 3)), "its own `call`"),
         (lambda: dk.Adapter(built(layers.Conv1D(4, 1, groups=2), 3, 4)), "groups"),

@@ -37,7 +37,7 @@ def test_training_one_id_moves_neither_the_others_nor_the_base():
         np.array([3, 4, 200, 255], "uint8"),
     ],
 )
-def test_an_unknown_id_gets_the_base(ids):
+def test_an_unknown_id_gets_the_base(ids, wide_numbers):
     adapter = steered(dk.Adapter(stack(), num_contexts=3, dynamic_bias=True))
     assert_close(adapter([X, ids]), adapter.base(X), 0)
     assert_close(adapter.merged(3)(X), adapter.base(X), 0)

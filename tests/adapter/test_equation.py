@@ -82,7 +82,7 @@ def test_each_kind_of_layer_follows_the_equation_and_merges(kind):
     assert_merges(adapter, x)
 
 
-def test_vector_contexts_and_their_gradients_in_float64():
+def test_vector_contexts_and_their_gradients_in_float64(wide_numbers):
     keras.config.set_dtype_policy("float64")
     first, second = layers.Dense(6, "tanh"), layers.Dense(3, use_bias=False)
     base = keras.Sequential([keras.Input((5,), dtype="float64"), first, second])

@@ -9,7 +9,6 @@ from scipy import optimize
 import dynamic_kernels as dk
 
 from ..dynamic_kernels.autodiff import (
-    BACKEND,
     compiled,
     differences,
     gradient,
@@ -23,17 +22,9 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(autouse=True)
-def in_float64():
+def in_float64(wide_numbers):
     keras.config.set_floatx("float64")
     keras.config.set_dtype_policy("float64")
-    if BACKEND != "jax":
-        yield
-        return
-    import jax
-
-    # Keras' own setting leaves the gradient of a padding, as in a causal `Conv1D`, at 32 bits.
-    with jax.enable_x64():
-        yield
 
 
 def loss_along_directions(name, **options):

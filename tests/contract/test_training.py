@@ -5,7 +5,7 @@ from keras import ops, optimizers
 
 import dynamic_kernels as dk
 
-from ..dynamic_kernels.autodiff import compiled, gradient, with_weights
+from ..dynamic_kernels.autodiff import BACKEND, compiled, gradient, with_weights
 from ..dynamic_kernels.helpers import assert_close
 from .cases import (
     CASES,
@@ -37,6 +37,8 @@ def test_xla_trains_as_eager_execution_does(name):
 @every_kind
 @pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16", "float64"])
 def test_other_precisions_follow_float32(name, policy):
+    if (BACKEND, policy) == ("jax", "mixed_float16") and "Attention" in name:
+        pytest.skip("JAX has no attention in float16 on a CPU")
     reference = build(name)
     keras.config.set_dtype_policy(policy)
     model = build(name)

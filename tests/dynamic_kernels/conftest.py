@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 from keras import ops
@@ -20,5 +21,11 @@ def tf32(monkeypatch):
 
     assert ops.convert_to_numpy(rounded(ops.array(np.float32(1 + 2**-12)))) == 1
     monkeypatch.setattr(kind, "__matmul__", matmul)
-    yield
+    if keras.backend.backend() == "jax":
+        import jax
+
+        with jax.disable_jit():  # a loop's body would otherwise not see these arrays
+            yield
+    else:
+        yield
     assert products

@@ -10,6 +10,7 @@ from . import oracle
 from .autodiff import differences, gradient, tensor, with_weights
 from .helpers import MODES, assert_close, model_of, normal, stirred, weights_of
 
+pytestmark = pytest.mark.usefixtures("wide_numbers")
 SHAPES = {"tall": (9, 7, 4), "square": (5, 5, 5), "wide": (3, 2, 6), "one unit": (6, 1, 4)}
 every_shape = pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
 both_modes = pytest.mark.parametrize("mode", MODES)

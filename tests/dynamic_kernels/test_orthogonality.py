@@ -153,7 +153,7 @@ def test_rounded_products_do_not_wipe_out_a_small_step(tf32):
 
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
 @pytest.mark.parametrize("nu", [None, 0.3])
-def test_svd_sgd_can_take_the_papers_cayley_step(shape, nu):
+def test_svd_sgd_can_take_the_papers_cayley_step(shape, nu, wide_numbers):
     layer, *data = problem(shape, update="chain")
     w = weights_of(layer)
     gradients = oracle.true_gradients(w, *data)

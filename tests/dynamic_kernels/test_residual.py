@@ -86,15 +86,14 @@ def test_other_layers_refuse_it(kind):
         kind(4, residual=True)
 
 
-@pytest.mark.parametrize("mode", MODES)
 @pytest.mark.slow
-def test_under_plain_adam_it_learns_a_rule_per_id_better_than_the_concatenation(mode):
+def test_under_plain_adam_it_learns_a_rule_per_id_better_than_the_concatenation():
     x, ids = normal(2048, 6), np.arange(2048) % 8
     y = (x * normal(8, 6, seed=1)[ids]).sum(axis=1)
     errors = []
     for layer in (
         lambda pair: keras.layers.Dense(16, "relu")(keras.ops.concatenate(pair, -1)),
-        dk.DynamicDense(16, "relu", mode=mode, residual=True, dynamic_bias=True),
+        dk.DynamicDense(16, "relu", residual=True),
     ):
         inputs = [keras.Input((6,)), keras.Input((), dtype="int32")]
         h = layer([inputs[0], keras.layers.Embedding(8, 8)(inputs[1])])

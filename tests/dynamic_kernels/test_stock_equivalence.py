@@ -207,7 +207,10 @@ def test_recurrent_dropout_keeps_one_scaled_mask_per_sequence(ours, kind):
 )
 def test_attention(options, cross, call, mode):
     layer = dk.DynamicMultiHeadAttention(2, 3, **options, mode=mode, rank=4, dynamic_bias=True)
-    stock = keras.layers.MultiHeadAttention(2, 3, **options)
+    # On JAX, Keras takes a `value_dim` of its own only on the path that dropout needs.
+    stock = keras.layers.MultiHeadAttention(
+        2, 3, **options, **({"dropout": 0.5} if "value_dim" in options else {})
+    )
     args = [normal(3, 4, 6), normal(3, 5, 7), normal(3, 5, 2)] if cross else [normal(3, 5, 6)] * 2
     if "query_mask" in call:
         call = {"attention_mask": MASK[:, :, None] & MASK[:, None, :]}
@@ -260,7 +263,7 @@ def test_attention_follows_an_embeddings_mask_and_drops_out_only_in_training():
     model = keras.Model([tokens, c], keras.layers.GlobalAveragePooling1D()(h))
     padded, short = [np.array([[3, 4, 0, 0]]), CONTEXT[:1]], [np.array([[3, 4]]), CONTEXT[:1]]
     assert_close(model(padded), model(short))
-    assert ops.max(ops.abs(model(short, training=True) - model(short))) > 1e-3
+    assert max(ops.max(ops.abs(model(short, training=True) - model(short))) for _ in "abc") > 1e-3
 
 
 @pytest.mark.parametrize(

@@ -208,6 +208,16 @@ class Adapter(keras.Model):
         kwargs = base_arguments(self.base, {**kwargs, "mask": mask})
         return self._steered.call(x, numbers, training=training, **kwargs)
 
+    def compute_output_spec(
+        self, inputs: Sequence[keras.KerasTensor], *args: Any, **kwargs: Any
+    ) -> Nested[keras.KerasTensor]:
+        x = _pair(inputs)[0]
+        free = any(None in each.shape[1:] for each in keras.tree.flatten(x))
+        if free and isinstance(self.base, keras.Function) and keras.backend.backend() == "jax":
+            # JAX cannot trace a slice by a free length, as of position embeddings.
+            return self.base.compute_output_spec(x)
+        return super().compute_output_spec(inputs, *args, **kwargs)
+
     def compute_mask(self, inputs: Sequence[Tensor], previous_mask: Masks) -> None:
         """The outputs already carry the masks that the base gave them."""
 
