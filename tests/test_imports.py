@@ -45,6 +45,7 @@ def with_requirements(names):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["tensorflow", "jax", "torch"])
 def test_both_packages_run_with_keras_numpy_and_one_back_end(backend):
     if backend not in owners():

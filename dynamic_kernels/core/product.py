@@ -1,5 +1,6 @@
 """The factored product ((xU) ⊙ s*)Vᵀ, in the parts that layers and adapters put together."""
 
+import keras
 from keras import ops
 
 from .._utils.tensors import Tensor, as_rows, on_rows, read, spread, times_transposed
@@ -17,11 +18,23 @@ def expanded(a: Tensor, s_star: Tensor, v: Tensor, groups: int = 1) -> Tensor:
     """
     s_star, v = spread(ops.cast(s_star, a.dtype), len(a.shape)), ops.cast(v, a.dtype)
     if groups == 1:
-        return on_rows(lambda rows: times_transposed(rows, v), a * s_star)
+        return on_rows(lambda rows: _times_transposed(rows, v), a * s_star)
     units, rank = v.shape
     scaled = as_rows(a * ops.tile(s_star, [*[1] * (len(s_star.shape) - 1), groups]))
     apart = ops.reshape(scaled, (-1, groups, rank)), ops.reshape(v, (groups, -1, rank))
     return ops.reshape(ops.einsum("bgr,gmr->bgm", *apart), (*ops.shape(a)[:-1], units))
+
+
+def _times_transposed(rows: Tensor, v: Tensor) -> Tensor:
+    """Gives TensorFlow the true gradient in a form that needs no transposed copy of V's."""
+    if keras.backend.backend() != "tensorflow":
+        return times_transposed(rows, v)
+
+    @ops.custom_gradient
+    def product(rows: Tensor, v: Tensor) -> Tensor:
+        return times_transposed(rows, v), lambda g: (g @ v, ops.transpose(g) @ rows)
+
+    return product(rows, v)
 
 
 def assembled(u: Tensor, s_star: Tensor, v: Tensor) -> Tensor:

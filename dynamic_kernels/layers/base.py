@@ -287,13 +287,13 @@ class FactoredLayer(keras.layers.Layer):
         super().load_own_variables(with_zeros_for(offsets, self.weights, store))
 
 
-def arguments_for(parent: type[FactoredLayer], scope: Kwargs) -> Kwargs:
+def arguments_for(parent: type, scope: Kwargs) -> Kwargs:
     """From a constructor's `locals()`, the arguments that its parent class takes care of."""
     return {name: scope[name] for name in _parameters(parent) & scope.keys()} | scope["kwargs"]
 
 
 @functools.cache
-def _parameters(kind: type[FactoredLayer]) -> set[str]:
+def _parameters(kind: type) -> set[str]:
     ours = [each for each in kind.__mro__ if issubclass(each, FactoredLayer)]
     return {name for each in ours for name in inspect.signature(each).parameters} - {"kwargs"}
 

@@ -23,6 +23,7 @@ BACKBONES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BACKBONES)
 def test_a_backbone_trains_saves_and_merges(name, tmp_path):
     base = stirred(BACKBONES[name]())
@@ -48,6 +49,7 @@ def test_a_backbone_with_its_own_lora_merges():
     assert_merges(steered(dk.Adapter(stirred(base), num_contexts=3), 5), X)
 
 
+@pytest.mark.slow
 def test_merged_gpt2_generates_what_the_adapter_predicts():
     words = ["!", "<|endoftext|>", *"abcdefghi", "ab"]
     tokenizer = models.GPT2Tokenizer({word: i for i, word in enumerate(words)}, ["a b"])

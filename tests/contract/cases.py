@@ -77,15 +77,17 @@ CASES = {
 STEERED = [name for name in CASES if name.startswith(("Dynamic", "Bidirectional"))]
 # The costly checks leave out the cases whose operations all occur in other cases.
 _COVERED = {"DynamicDense", "DynamicDense-residual", "SVDDense", "DynamicGRU", "Adapter"}
-_COVERED |= {
-    "DynamicConv1D-residual",
-    "DynamicConv2D",
-    "DynamicConv2D-residual",
-    "ContextualConv1D",
-}
+_COVERED |= {"DynamicConv1D-residual", "DynamicConv2D", "DynamicConv2D-residual"}
+_COVERED |= {"ContextualConv1D", "DynamicMultiHeadAttention"}
 KINDS = [name for name in CASES if name not in _COVERED]
+# These differ from other cases only in how their weights are updated.
+_SAME_FUNCTION = ("DynamicDense-probed", "ContextualDense-budget")
+# And these only in the convolution that Keras runs for them.
+_SAME_TRAINING = ("DynamicConv3D", "DynamicConv2DTranspose", "ContextualConv2D")
 every_layer = pytest.mark.parametrize("name", CASES)
 every_kind = pytest.mark.parametrize("name", KINDS)
+every_function = pytest.mark.parametrize("name", [n for n in KINDS if n not in _SAME_FUNCTION])
+every_training = pytest.mark.parametrize("name", [n for n in KINDS if n not in _SAME_TRAINING])
 
 
 # For a few steps, eager ones are quicker than tracing a graph. JAX is slow without compiling.

@@ -16,7 +16,7 @@ from ..dynamic_kernels.autodiff import (
     with_weights,
 )
 from ..dynamic_kernels.helpers import MODES, assert_close, model_of, normal
-from .cases import CASES, STEERED, build, every_kind, inputs_for, ready
+from .cases import CASES, STEERED, build, every_function, inputs_for, ready
 
 pytestmark = pytest.mark.slow
 
@@ -45,10 +45,15 @@ def loss_along_directions(name, **options):
     return loss, np.zeros(len(start))
 
 
+def modes(name):
+    """Both for each class, and one for each of its variants."""
+    return [MODES[STEERED.index(name) % 2]] if "-" in name else MODES
+
+
 @pytest.mark.parametrize(
     "name, options",
     [pytest.param(name, {}, id=name) for name in CASES if name not in STEERED]
-    + [pytest.param(name, {"mode": m}, id=f"{name}-{m}") for name in STEERED for m in MODES],
+    + [pytest.param(name, {"mode": m}, id=f"{name}-{m}") for name in STEERED for m in modes(name)],
 )
 def test_the_gradient_of_every_weight_and_input_is_the_true_one(name, options):
     loss, origin = loss_along_directions(name, **options)
@@ -69,7 +74,7 @@ def in_reverse_mode(loss, origin):
 
 
 @pytest.mark.backend("jax")
-@every_kind
+@every_function
 def test_jaxs_transforms_agree_with_reverse_mode(name):
     import jax
 
@@ -86,7 +91,7 @@ def test_jaxs_transforms_agree_with_reverse_mode(name):
 
 
 @pytest.mark.backend("torch")
-@every_kind
+@every_function
 def test_torchs_transforms_agree_with_reverse_mode(name):
     from torch import func
 
@@ -101,7 +106,7 @@ def test_torchs_transforms_agree_with_reverse_mode(name):
 
 
 @pytest.mark.backend("tensorflow")
-@every_kind
+@every_function
 def test_tensorflows_forward_mode_agrees_with_reverse_mode(name):
     import tensorflow as tf
 

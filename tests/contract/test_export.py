@@ -5,7 +5,7 @@ import pytest
 import dynamic_kernels as dk
 
 from ..dynamic_kernels.helpers import assert_close, normal, stirred
-from .cases import build, every_kind, inputs_for, ready
+from .cases import build, every_function, inputs_for, ready
 
 pytestmark = pytest.mark.slow
 from_tensorflow, from_torch = pytest.mark.backend("tensorflow"), pytest.mark.backend("torch")
@@ -22,7 +22,7 @@ def assert_runs_as_onnx(model, folder, *batches, **options):
 
 
 @from_tensorflow
-@every_kind
+@every_function
 def test_a_saved_model_gives_the_same_outputs_at_any_batch_size_and_length(name, tmp_path):
     import tensorflow as tf
 
@@ -34,7 +34,7 @@ def test_a_saved_model_gives_the_same_outputs_at_any_batch_size_and_length(name,
 
 
 @from_tensorflow
-@every_kind
+@every_function
 def test_tflite_gives_the_same_outputs_with_its_built_in_operations(name, tmp_path):
     import tensorflow as tf
 
@@ -48,7 +48,7 @@ def test_tflite_gives_the_same_outputs_with_its_built_in_operations(name, tmp_pa
 
 
 @from_tensorflow
-@every_kind
+@every_function
 def test_onnx_gives_the_same_outputs_at_any_batch_size_and_length(name, tmp_path):
     model = ready(build(name, any_length=True))
     assert_runs_as_onnx(model, tmp_path, inputs_for(name, 3, 7), inputs_for(name, 1, 4))

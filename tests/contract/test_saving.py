@@ -18,7 +18,7 @@ from .cases import (
     ROOT,
     build,
     data_for,
-    every_kind,
+    every_training,
     every_layer,
     inputs_for,
     state_of,
@@ -99,7 +99,7 @@ def saved_midway(name, folder):
 
 
 @pytest.mark.slow
-@every_kind
+@every_training
 def test_training_resumed_from_a_file_equals_uninterrupted_training(name, tmp_path):
     path, expected = saved_midway(name, tmp_path)
     model = keras.saving.load_model(path)

@@ -15,6 +15,7 @@ from .cases import (
     data_for,
     every_kind,
     every_layer,
+    every_training,
     inputs_for,
     train,
     trained,
@@ -24,7 +25,7 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.backend("tensorflow", "jax")
-@every_kind
+@every_training
 def test_xla_trains_as_eager_execution_does(name):
     eager, xla = (
         trained(name, optimizers.SGD(0.5), **options)[0]
@@ -58,7 +59,7 @@ def test_other_precisions_follow_float32(name, policy):
     assert np.linalg.norm(steps[1] - steps[0]) < 0.05 * np.linalg.norm(steps[0])
 
 
-@every_kind
+@every_training
 def test_a_schedule_with_weight_decay_clipping_and_ema(name):
     kind = (optimizers.AdamW, dk.SVDAdam)[KINDS.index(name) % 2]
     clipping = {"global_clipnorm": 0.1} if kind is dk.SVDAdam else {"clipvalue": 0.01}
@@ -135,7 +136,7 @@ def test_a_layer_called_twice_gets_both_gradients(name):
     assert_close(compiled(gradients)(first, second), separate, 1e-4)
 
 
-@every_kind
+@every_training
 def test_unknown_lengths_a_ragged_last_batch_and_a_batch_of_one(name):
     model = build(name, any_length=True)
     model.compile("adam", "mse")
@@ -150,7 +151,7 @@ def test_unknown_lengths_a_ragged_last_batch_and_a_batch_of_one(name):
 
 
 @pytest.mark.backend("tensorflow")
-@every_kind
+@every_training
 def test_an_empty_batch_gives_an_empty_output_and_changes_no_weight(name):
     model, (x, y) = trained(name, **EAGER)
     x, y = [part[:0] for part in x], y[:0]

@@ -4,11 +4,7 @@ from keras import ops
 
 MODES = ["additive", "multiplicative"]
 # How to compile a small model for thousands of steps.
-QUICKLY = (
-    {"steps_per_execution": 50, "jit_compile": True}
-    if keras.backend.backend() == "tensorflow"
-    else {}
-)
+QUICKLY = {"steps_per_execution": 50} if keras.backend.backend() == "tensorflow" else {}
 PARTS = ("kernel", "u", "s", "v", "context_kernel", "gate_bias", "bias", "bias_kernel")
 
 

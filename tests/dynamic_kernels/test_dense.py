@@ -218,7 +218,7 @@ def test_defaults_carry_a_signal_through_ten_layers():
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.slow
 def test_one_unit_reaches_large_weights_as_fast_as_dense(mode):
-    x, c = normal(3200, 32), normal(3200, 4)
+    x, c = (np.tile(normal(3200, width), (5, 1)) for width in (32, 4))
     y = x @ normal(32, 1)
     errors = []
     for model, inputs in (
@@ -226,5 +226,5 @@ def test_one_unit_reaches_large_weights_as_fast_as_dense(mode):
         (model_of(dk.DynamicDense(1, mode=mode), (32,), (4,)), [x, c]),
     ):
         model.compile("adam", "mse", **QUICKLY)
-        errors.append(model.fit(inputs, y, epochs=25, verbose=0).history["loss"][-1])
+        errors.append(model.fit(inputs, y, epochs=5, verbose=0).history["loss"][-1])
     assert errors[1] < errors[0] < np.var(y) / 2

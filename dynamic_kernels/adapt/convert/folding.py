@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from ..._utils.aliases import Args, Kwargs, Nested
+from ..._utils.aliases import Args, Config, Kwargs, Nested
 from ..._utils.tensors import Tensor, read, to_numpy
 from ...core.kernel import FactoredKernel, Layout
 from ...layers.base import FactoredLayer, mask_of_x
@@ -40,7 +40,7 @@ def _thin_pair(layer: FactoredLayer, name: str) -> list[keras.layers.Layer] | No
         return None
     dense = layer.namesake is keras.layers.Dense
     narrow = {"units" if dense else "filters": rank, "activation": None, "use_bias": False}
-    pointwise = {} if dense else {"kernel_size": 1, "strides": 1, "dilation_rate": 1}
+    pointwise: Config = {} if dense else {"kernel_size": 1, "strides": 1, "dilation_rate": 1}
     if layer.layout.swapped:
         pointwise |= {"output_padding": None, "padding": "valid"}
     return [

@@ -9,7 +9,7 @@ from dynamic_kernels_experiments.harness.names import DYNAMIC, NETWORKS
     [("x", 66), ("concat", 130), ("additive", 270), ("multiplicative", 274)],
 )
 def test_parameter_counts_are_those_of_table_3(name, count):
-    architecture = models.Architecture([], 2, dynamic_output={"rank": 4})
+    architecture = models.Architecture([], 2, dynamic_output={"rank": 4, "dynamic_bias": False})
     assert models.build(name, 32, 32, architecture).count_params() == count
 
 
