@@ -34,6 +34,8 @@ nav:
   - Installing: install.md
   - Guides:
       - Which way to add a context: guides/choosing.md
+      - A stand-in for a simulation: guides/fields.md
+      - Training from the equation alone: guides/equation.md
       - Try it on your table: compare.md
       - A forecaster with a static context: guides/forecasting.md
       - A categorical context: guides/categories.md
@@ -45,6 +47,7 @@ nav:
       - Contextual neurons: contextual-neurons.md
       - Departures from the papers: departures.md
   - Results:
+      - Parametric fields: experiments/fields.md
       - Benchmark: benchmark.md
       - What reproduces: experiments/claims.md
       - Running experiments: experiments/index.md

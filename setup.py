@@ -27,7 +27,7 @@ def page_for_pypi() -> str:
     """The README for a reader who has no clone, and for whom a relative link leads nowhere."""
     readme = Path("README.md").read_text(encoding="utf-8")
     page = re.sub(r"(?ms)^## Install\n.*?(?=^## )", INSTALL_FROM_PYPI, readme)
-    return re.sub(r"\[([^][]+)\]\((?!https://)([^)#]+)[^)]*\)", r"\1 (`\2`)", page)
+    return re.sub(r"!?\[([^][]+)\]\((?!https://)([^)#]+)[^)]*\)", r"\1 (`\2`)", page)
 
 
 libraries = find_packages(include=["dynamic_kernels*", "contextual_neurons*"])

@@ -18,6 +18,10 @@ from .layers import (
     DynamicMultiHeadAttention,
     SVDDense,
 )
+from .layers.film import FiLM
+from .models.encoder import ContextEncoder
+from .models.mlp import DynamicMLP
+from .models.sequential import Sequential
 from .orthogonal.inspection import orthogonality_error, orthonormalize
 from .orthogonal.optimizers import SVDSGD, SVDAdam
 
@@ -25,6 +29,7 @@ __all__ = [
     "SVDSGD",
     "Adapter",
     "Bidirectional",
+    "ContextEncoder",
     "DynamicConv1D",
     "DynamicConv1DTranspose",
     "DynamicConv2D",
@@ -33,9 +38,12 @@ __all__ = [
     "DynamicDense",
     "DynamicGRU",
     "DynamicLSTM",
+    "DynamicMLP",
     "DynamicMultiHeadAttention",
+    "FiLM",
     "SVDAdam",
     "SVDDense",
+    "Sequential",
     "contextualize",
     "orthogonality_error",
     "orthonormalize",

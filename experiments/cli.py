@@ -13,6 +13,7 @@ from .bench import command as bench
 from .comparison import command as compare
 from .covid import command as covid
 from .errors import InputError
+from .fields import command as fields
 from .geo100 import command as geo100
 from .harness import distribute
 from .reports import escape
@@ -24,6 +25,7 @@ COMMANDS = {
     "bench": bench,
     "compare": compare,
     "covid": covid,
+    "fields": fields,
     "geo100": geo100,
     "uci": uci,
 }

@@ -27,6 +27,8 @@ def read_arrays(path: Path, advice: str) -> dict[str, np.ndarray]:
     """Return the arrays of an `.npz` file by name, or that of an `.npy` file under its stem."""
     try:
         with path.open("rb") as file:
-            return dict(np.load(file)) if path.suffix == ".npz" else {path.stem: np.load(file)}
+            return (
+                dict(np.load(file)) if path.suffix.lower() == ".npz" else {path.stem: np.load(file)}
+            )
     except (FileNotFoundError, EOFError, TypeError, ValueError, zipfile.BadZipFile):
         raise InputError(f"{path} is missing or damaged: {advice}") from None

@@ -5,6 +5,7 @@ No other module knows an old format. To change one, raise its number and add a s
 
 import copy
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,15 +20,30 @@ Rows = list[dict[str, str]]
 
 # Both backbones of format 1 give 2048 features, and a class has a bias too.
 _WEIGHTS_PER_CLASS = 2049
+# What `film` was up to format 2.
+LATE_FILM = "film_after_activation"
 
 
 def results(manifest: Saved, rows: Rows, flags: Mapping[str, Any]) -> tuple[Saved, Rows]:
-    """Return `experiment.json` and the rows of `results.csv` in format 2.
+    """Return `experiment.json` and the rows of `results.csv` in format 3.
 
     The command's own `flags` stand in where none were recorded, so that none is blamed.
     """
-    if manifest["format"] != 1:
-        return manifest, rows
+    if manifest["format"] == 1:
+        manifest, rows = _from_format_1(manifest, rows, flags)
+    if manifest["format"] == 2 and manifest["command"] != "bench":
+        rows = [{**row, "model": LATE_FILM} if row["model"] == "film" else row for row in rows]
+    return {**manifest, "format": 3}, rows
+
+
+def run_files(folder: Path, saved_format: int) -> None:
+    """Rename the files of the runs that `results` renames, so that no new run replaces one."""
+    if saved_format < 3:
+        for path in folder.glob("runs/film-*.npz"):
+            path.rename(path.with_name(path.name.replace("film", LATE_FILM)))
+
+
+def _from_format_1(manifest: Saved, rows: Rows, flags: Mapping[str, Any]) -> tuple[Saved, Rows]:
     manifest = {"flags": flags, "columns": [], **copy.deepcopy(manifest), "format": 2}
     command, options = manifest["command"], manifest["options"]
     _add(options, validation=False, mixed_precision=False)

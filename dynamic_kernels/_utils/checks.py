@@ -38,8 +38,10 @@ def whole_numbers(
 
 
 def positive_or_none(name: str, value: object) -> float | None:
-    if value is None:
-        return None
+    return None if value is None else positive(name, value)
+
+
+def positive(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
         raise ValueError(f"`{name}` must be a positive number. Received: {name}={value!r}")
     return float(value)

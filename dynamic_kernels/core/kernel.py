@@ -11,6 +11,9 @@ from .modulation import Modulation
 from .product import assembled, expanded, reduced
 from .updates import Batch, Update, modulated
 
+# A product per sample is slower than one for the whole batch, by about this factor.
+ASSEMBLY_COST = 2
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -90,10 +93,26 @@ class FactoredKernel:
 
     def __call__(self, x: Tensor, context: Tensor | None, mask: Tensor | None = None) -> Tensor:
         """xW + ((xU) ⊙ s*)Vᵀ + bias."""
-        return self.add_residual(self.expand(reduced(x, self.u), context, mask), x)
+        if context is None or not self._is_cheaper_assembled(x, context):
+            return self.add_residual(self.expand(reduced(x, self.u), context, mask), x)
+        kernels = ops.cast(self.assemble(as_rows(context)), x.dtype)
+        points = ops.reshape(x, (-1, math.prod(x.shape[1:-1]), x.shape[-1]))
+        h = ops.reshape(points @ kernels, (-1, *x.shape[1:-1], self.v.shape[0]))
+        return self.add_bias(h, context)
+
+    def _is_cheaper_assembled(self, x: Tensor, context: Tensor) -> bool:
+        """Whether so many points share each context that its kernel is worth building."""
+        sizes = tuple(x.shape[1:-1])
+        if self.update != "chain" or not all(isinstance(size, int) for size in sizes):
+            return False
+        if any(size != 1 for size in context.shape[1:-1]):
+            return False
+        (rows, rank), columns = self.u.shape, self.v.shape[0]
+        saved = rank * (rows + columns) - rows * columns * (self.kernel is None)
+        return math.prod(sizes) * saved > ASSEMBLY_COST * rows * rank * columns
 
     def assemble(self, context: Tensor | None) -> Tensor:
-        """The kernel that each row of the context sees, as a matrix. For inspection only."""
+        """The kernel that each row of the context sees, as a matrix."""
         dynamic = assembled(self.u, self.singular_values(context), self.v)
         if self.kernel is None:
             return dynamic

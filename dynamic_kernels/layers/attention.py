@@ -15,6 +15,7 @@ from ..core.attention import Positions, attended, attention_scores, per_pair, vi
 from ..core.modulation import Mode
 from ..core.updates import Update
 from .base import DynamicLayer, arguments_for
+from .pair import operand
 
 _Context = TypeVar("_Context")
 
@@ -271,7 +272,7 @@ class DynamicMultiHeadAttention(DynamicLayer):
         source_mask = key_mask if value_mask is None else value_mask
 
         def heads(name: str, x: Tensor, mask: Tensor | None, size: int) -> Tensor:
-            h = self.kernels[name](self.operand(x), context, mask)
+            h = self.kernels[name](operand(self, x), context, mask)
             return Positions(x, axes).as_sequences(h, self.num_heads, size)
 
         q = heads("query_kernel", query, query_mask, self.key_dim)

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import keras
@@ -10,8 +10,8 @@ import numpy as np
 from keras import ops
 
 from .._utils import checks
-from .._utils.aliases import Config, Constraint, Initializer, Kwargs, Masks, Rank, Regularizer
-from .._utils.tensors import Shape, Tensor
+from .._utils.aliases import Config, Constraint, Initializer, Kwargs, Rank, Regularizer
+from .._utils.tensors import Tensor
 from ..core.initial_values import initial_values
 from ..core.kernel import FactoredKernel, Layout
 from ..core.modulation import Mode, modulation_for
@@ -19,6 +19,7 @@ from ..core.rank import derived_rank
 from ..core.updates import UPDATES, Update
 from ..orthogonal.constraint import Orthonormal
 from .migration import Store, with_zeros_for
+from .pair import TakesContext
 
 _Part = TypeVar("_Part")
 
@@ -105,10 +106,6 @@ class FactoredLayer(keras.layers.Layer):
 
     def refuse_for_factors(self, **arguments: object) -> None:
         checks.refuse(self, "it cannot apply to a kernel's factors", **arguments)
-
-    def operand(self, x: Tensor) -> Tensor:
-        """Dense, and in the layer's precision."""
-        return ops.convert_to_tensor(x, self.compute_dtype, sparse=False)
 
     def _checked_rank(self, rank: Rank) -> Rank:
         if not isinstance(rank, Mapping) or len(self.kernel_names) == 1:
@@ -248,7 +245,7 @@ class FactoredLayer(keras.layers.Layer):
     def kernel_for(self, context: Tensor | None = None) -> Tensor | dict[str, Tensor]:
         """Return `U diag(s*) Vᵀ` for each context, plus `kernel` with `residual=True`.
 
-        This is for inspection: the layer itself never builds these matrices.
+        This is for inspection: a call builds them only where many points share each context.
 
         Args:
             context: Contexts of shape (batch, D). `SVDDense` takes none, and returns one matrix.
@@ -312,30 +309,8 @@ class WithoutLora(FactoredLayer):
         self.refuse_for_factors(enable_lora=rank)
 
 
-class DynamicLayer(FactoredLayer):
+class DynamicLayer(FactoredLayer, TakesContext):
     """A factored layer that takes a context."""
-
-    def split(self, pair: Sequence[_Part]) -> tuple[_Part, _Part]:
-        """Unpack `[x, context]`, as tensors or as shapes."""
-        is_pair = isinstance(pair, list | tuple) and len(pair) == 2
-        if not is_pair or any(part is None or np.isscalar(part) for part in pair):
-            raise ValueError(
-                f"{type(self).__name__} must be called on a pair `[x, context]`. Received: "
-                f"{keras.tree.map_structure(lambda x: getattr(x, 'shape', x), pair)}"
-            )
-        return pair[0], pair[1]
-
-    def operands(self, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        """x and the context, checked and in the layer's precision."""
-        x, context = self.split(inputs)
-        self.compute_output_shape([tuple(x.shape), tuple(context.shape)])
-        while len(context.shape) > len(x.shape):
-            context = ops.squeeze(context, -2)
-        return self.operand(x), self.operand(context)
-
-    def check_context(self, context_shape: Shape, steered_shape: Shape) -> None:
-        checks.known_width("context", context_shape, self.context_dim or None)
-        checks.context_fits(context_shape, steered_shape)
 
     def get_config(self) -> Config:
         context_only = self._starts_context_only
@@ -354,15 +329,6 @@ class DynamicLayer(FactoredLayer):
             "context_regularizer": keras.regularizers.serialize(self.context_regularizer),
             "context_only": context_only,
         }
-
-
-def mask_of_x(*masks: Masks) -> Tensor | None:
-    """x's mask, from the first argument that has one.
-
-    Keras passes a mask per input of `[x, context]`; a user may pass x's alone.
-    """
-    of_x = (mask[0] if isinstance(mask, list | tuple) else mask for mask in masks)
-    return next((mask for mask in of_x if mask is not None), None)
 
 
 def starting_at(value: np.ndarray) -> Callable[..., Tensor]:

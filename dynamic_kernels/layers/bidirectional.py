@@ -10,7 +10,7 @@ from .._utils import checks
 from .._utils.aliases import Config, Masks, MergeMode, Nested
 from .._utils.registration import register
 from .._utils.tensors import Shape, Tensor
-from .base import mask_of_x
+from .pair import mask_of_x
 from .recurrence import DynamicRecurrent
 
 _Part = TypeVar("_Part")
@@ -75,6 +75,7 @@ class Bidirectional(keras.layers.Layer):
         (None, 32)
     """
 
+    takes_context = True
     stateful = False
     states = None
 

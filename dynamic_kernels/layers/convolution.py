@@ -23,6 +23,7 @@ from .._utils.tensors import Shape, Tensor
 from ..core.modulation import Mode
 from ..core.updates import Update
 from .base import DynamicLayer, FactoredLayer, WithoutLora, arguments_for
+from .pair import split
 
 
 class DynamicConvolution(DynamicLayer, WithoutLora):
@@ -112,7 +113,7 @@ class DynamicConvolution(DynamicLayer, WithoutLora):
         return math.ceil(starts / self.strides[axis])
 
     def compute_output_shape(self, input_shape: list[Shape]) -> Shape:
-        x_shape, context_shape = self.split(input_shape)
+        x_shape, context_shape = split(self, input_shape)
         batch, *lengths, _ = x_shape = self._channels_last(x_shape)
         built_with = self.channels if self.kernels else None
         self._check_groups("input channels", checks.known_width("input", x_shape, built_with))

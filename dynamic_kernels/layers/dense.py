@@ -12,14 +12,8 @@ from ..core.modulation import Mode
 from ..core.updates import Update
 from ..orthogonal.constraint import Orthonormal
 from ..paper.step import checked_step_sizes, with_finite_step
-from .base import (
-    CONTEXT_OPTIONS,
-    DynamicLayer,
-    FactoredLayer,
-    WithoutLora,
-    arguments_for,
-    mask_of_x,
-)
+from .base import CONTEXT_OPTIONS, DynamicLayer, FactoredLayer, WithoutLora, arguments_for
+from .pair import mask_of_x, operand, split
 
 
 @register
@@ -135,7 +129,7 @@ class DynamicDense(DynamicLayer, WithoutLora):
         self.add_biased_kernel("kernel", checks.known_width("input", x_shape), self.units)
 
     def compute_output_shape(self, input_shape: list[Shape]) -> Shape:
-        x_shape, context_shape = self.split(input_shape)
+        x_shape, context_shape = split(self, input_shape)
         checks.known_width("input", x_shape, self.u.shape[0] if self.kernels else None)
         self.check_context(context_shape, x_shape)
         return (*x_shape[:-1], self.units)
@@ -250,7 +244,7 @@ class SVDDense(WithoutLora):
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         self.compute_output_shape(tuple(inputs.shape))
-        return self.activation(self.kernels["kernel"](self.operand(inputs), None))
+        return self.activation(self.kernels["kernel"](operand(self, inputs), None))
 
     def get_config(self) -> Config:
         return {

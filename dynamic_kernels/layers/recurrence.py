@@ -10,7 +10,8 @@ from keras import ops
 from .._utils import checks
 from .._utils.aliases import Activation, Config, Masks, Nested, Regularizer
 from .._utils.tensors import Shape, Tensor, spread
-from .base import DynamicLayer, mask_of_x
+from .base import DynamicLayer
+from .pair import mask_of_x, split
 
 # Multiplies a state by the recurrent kernel, or by the given range of its columns.
 Recur: TypeAlias = Callable[..., Tensor]
@@ -140,7 +141,7 @@ class DynamicRecurrent(DynamicLayer):
         )
 
     def compute_output_shape(self, input_shape: list[Shape]) -> Shape | tuple[Shape, ...]:
-        x_shape, context_shape = self.split(input_shape)
+        x_shape, context_shape = split(self, input_shape)
         if len(x_shape) != 3:
             raise ValueError(
                 f"{type(self).__name__} needs an input of shape (batch, steps, features). "

@@ -60,7 +60,7 @@ def run(options: Options, problem: Problem) -> None:
         raise InputError(f"every run diverged: look for extreme values in {options.table}")
     outcomes = [
         _outcome(options.out, name, sound[sound.model == name], metric)
-        for name in MODELS
+        for name in dict.fromkeys([*MODELS, *sound.model])
         if name in set(sound.model)
     ]
     diverged = results.drop(sound.index).model.value_counts()

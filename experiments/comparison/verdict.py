@@ -8,9 +8,7 @@ import numpy as np
 
 from ..harness.names import FACTORED
 from ..reports.intervals import Interval, over_rows
-from .settings import MODELS, WITHOUT_CONTEXT
-
-WITH_CONTEXT = [name for name in MODELS if name not in WITHOUT_CONTEXT]
+from .settings import WITHOUT_CONTEXT
 
 
 @dataclass(frozen=True)
@@ -28,6 +26,10 @@ def best(outcomes: Sequence[Outcome], names: Collection[str], metric: str) -> Ou
     choose = max if metric == "accuracy" else min
     candidates = [outcome for outcome in outcomes if outcome.name in names]
     return choose(candidates, key=lambda outcome: outcome.validation, default=None)
+
+
+def _others(outcomes: Sequence[Outcome], names: Collection[str]) -> set[str]:
+    return {outcome.name for outcome in outcomes} - set(names)
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Judge:
         return over_rows([sign * ours, -sign * theirs], self.clusters, self._step)
 
     def on_context(self, outcomes: Sequence[Outcome]) -> str:
-        ours = best(outcomes, WITH_CONTEXT, self.metric)
+        ours = best(outcomes, _others(outcomes, WITHOUT_CONTEXT), self.metric)
         theirs = best(outcomes, WITHOUT_CONTEXT, self.metric)
         if ours is None or theirs is None:
             return "None: that takes a model with context and one without, such as x."
@@ -71,7 +73,7 @@ class Judge:
 
     def on_dynamic_kernels(self, outcomes: Sequence[Outcome]) -> str | None:
         ours = best(outcomes, FACTORED, self.metric)
-        theirs = best(outcomes, set(MODELS) - set(FACTORED), self.metric)
+        theirs = best(outcomes, _others(outcomes, FACTORED), self.metric)
         if ours is None or theirs is None:
             return None
         gain = self.gain(ours.test, theirs.test)

@@ -51,13 +51,16 @@ def list_of(item: Callable[[str], T]) -> Callable[[str], tuple[T, ...]]:
     return lambda text: tuple(dict.fromkeys(item(part.strip()) for part in text.split(",")))
 
 
-def add_common(parser: argparse.ArgumentParser, *, models: Sequence[str], runs: int) -> None:
+def add_common(
+    parser: argparse.ArgumentParser, *, models: Sequence[str], runs: int, epochs: bool = True
+) -> None:
     """Add `--out`, `--runs`, `--models`, `--epochs`, `--seed` and `--quick`."""
     add = parser.add_argument
     add("--out", type=Path, metavar="DIR", help="folder for the results (default: under results/)")
     add("--runs", type=whole(1, MAX_RUNS), metavar="N", help=f"seeds per model (default: {runs})")
     add("--models", type=list_of(one_of(models)), metavar="A,B", help=f"of {', '.join(models)}")
-    add("--epochs", type=whole(1, MAX_EPOCHS), metavar="N", help="replace the number of epochs")
+    if epochs:
+        add("--epochs", type=whole(1, MAX_EPOCHS), metavar="N", help="replace the epochs")
     add("--seed", type=whole(0, MAX_SEED), default=0, metavar="N", help="first seed (default: 0)")
     add("--quick", action="store_true", help="a small grid: about a minute on two cores")
     parser.set_defaults(default_runs=runs)

@@ -79,7 +79,7 @@ def apply(name: str, x: KerasTensor, context: KerasTensor, plan: Architecture) -
             use_bias=plan.hidden_bias,
         )
     if not plan.hidden:
-        h = _modulate(name, h, context)
+        h = dk.FiLM()([h, context]) if name == "film" else _gated(name, h, context)
     last = plan.dynamic if plan.dynamic_output is None and not plan.hidden else plan.dynamic_output
     name = name if name in FACTORED and last is not None else "x"
     return layer(name, h, context, plan.outputs, last, use_bias=plan.output_bias, dtype="float32")
@@ -107,9 +107,12 @@ def layer(
         # per sample, which would make this peer many times slower than it need be.
         code = layers.Dense(HYPERNETWORK_CODE, "tanh")(context)
         return _combination(h, code / HYPERNETWORK_CODE, units) + layers.Dense(units)(h)
+    if name == "film":
+        film = dk.FiLM(dense.pop("activation", None))
+        return film([layers.Dense(units, **dense)(h), context])
     if name == "concat":
         h = layers.Concatenate()([h, context])
-    return _modulate(name, layers.Dense(units, **dense)(h), context)
+    return _gated(name, layers.Dense(units, **dense)(h), context)
 
 
 def embedded(ids: KerasTensor, count: int, initializer: str = "uniform") -> KerasTensor:
@@ -124,17 +127,11 @@ def matched_width(build_at: Callable[[int], keras.Model], budget: int) -> int:
     return min(WIDTHS[max(above - 1, 0) : above + 1], key=lambda width: abs(excess(width)))
 
 
-def _modulate(name: str, h: KerasTensor, context: KerasTensor) -> KerasTensor:
-    """Apply `gate` or `film` to a layer's output. Every other network leaves it as it is."""
-    width = h.shape[-1]
-    if name == "gate":
-        return layers.Multiply()([h, layers.Dense(width, "sigmoid")(context)])
-    if name == "film":
-        # FiLM starts as the identity: scale 1 and shift 0.
-        scale = layers.Dense(width, kernel_initializer="zeros", bias_initializer="ones")(context)
-        shift = layers.Dense(width, kernel_initializer="zeros", use_bias=False)(context)
-        return layers.Add()([layers.Multiply()([h, scale]), shift])
-    return h
+def _gated(name: str, h: KerasTensor, context: KerasTensor) -> KerasTensor:
+    """Apply `gate` to a layer's output. Every other network leaves it as it is."""
+    if name != "gate":
+        return h
+    return layers.Multiply()([h, layers.Dense(h.shape[-1], "sigmoid")(context)])
 
 
 def _combination(h: KerasTensor, shares: KerasTensor, units: int) -> KerasTensor:

@@ -70,6 +70,7 @@ def run_grid(
     runs: Sequence[Run],
     measure: Callable[[Run], Mapping[str, Any]],
     conditions: Mapping[str, Any] | None = None,
+    together: Callable[[Run], object] = id,
 ) -> pd.DataFrame:
     """Measure each run that `--out` does not hold yet.
 
@@ -79,6 +80,8 @@ def run_grid(
         measure: Returns a run's metrics by column name. Include `parameters` and `seconds`.
         conditions: Whatever else a result depends on, as JSON values: other flags, the recipe's
             values, a `fingerprint` of the data. A folder with other conditions is refused.
+        together: Neighbouring runs for which it gives one value go to one worker, which can then
+            share work between them.
 
     Returns:
         Every row in the folder, those of earlier commands too.
@@ -93,7 +96,7 @@ def run_grid(
         with _progress_bar(console) as bar:
             done = len(runs) - len(pending)
             task = bar.add_task(options.command, total=len(runs), completed=done)
-            for run, metrics in _measure_all(pending, measure, options.jobs or 1):
+            for run, metrics in _measure_all(pending, measure, options.jobs or 1, together):
                 store.add({**run.identity, **metrics, "device": device})
                 done += 1
                 bar.update(task, completed=done, description=escape.printable(run))
@@ -103,16 +106,20 @@ def run_grid(
 
 
 def _measure_all(
-    runs: Sequence[Run], measure: Callable[[Run], Mapping[str, Any]], jobs: int
+    runs: Sequence[Run],
+    measure: Callable[[Run], Mapping[str, Any]],
+    jobs: int,
+    together: Callable[[Run], object],
 ) -> Iterator[tuple[Run, Mapping[str, Any]]]:
-    def labelled(run: Run) -> tuple[Run, Mapping[str, Any]]:
-        return run, measure(run)
+    def labelled(group: Sequence[Run]) -> list[tuple[Run, Mapping[str, Any]]]:
+        return [(run, measure(run)) for run in group]
 
-    jobs = min(joblib.effective_n_jobs(jobs), len(runs))
+    groups = [list(group) for _, group in itertools.groupby(runs, together)]
+    jobs = min(joblib.effective_n_jobs(jobs), len(groups))
     if jobs <= 1:
-        return map(labelled, runs)
+        return ((run, measure(run)) for run in runs)
     pool = joblib.Parallel(jobs, return_as="generator_unordered", batch_size=1)
-    return pool(joblib.delayed(labelled)(run) for run in runs)
+    return itertools.chain.from_iterable(pool(map(joblib.delayed(labelled), groups)))
 
 
 def _progress_bar(console: Console) -> progress.Progress:

@@ -93,6 +93,7 @@ class ResultStore:
 
     def _resume(self, theirs: manifest.Manifest, rows: list[dict[str, str]]) -> None:
         """Take the folder's rows. Nothing is written unless they pass every check."""
+        saved_format = theirs["format"]
         try:
             theirs, self._rows = migration.results(theirs, rows, self._manifest["flags"])
             change = manifest.difference(theirs, self._manifest, self._options)
@@ -105,6 +106,7 @@ class ResultStore:
             raise InputError(f"{self.folder / RESULTS} has lost its column {lost[0]}: restore it")
         # The manifest follows, so an interruption in between only repeats the migration.
         if self._rows != rows:
+            migration.run_files(self.folder, saved_format)
             self._write(RESULTS, self._csv())
 
     def _parse_manifest(self, content: bytes) -> manifest.Manifest:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -130,6 +130,28 @@ class Trainer:
             self.model.set_weights(best_weights)
         _values(self.model.weights[:1])  # waits for a GPU to finish
         return Fit(time.perf_counter() - start, errors)
+
+    def fit_on_draws(
+        self,
+        draw: Callable[[np.random.Generator], list[np.ndarray]],
+        rates: Iterable[float],
+        seed: int,
+    ) -> float:
+        """Train from scratch on one draw per rate, and return the seconds without compiling.
+
+        A draw is an array of shape (steps, batch, ...) for each input, and one for the targets.
+        """
+        self._reset(seed)
+        rng = np.random.default_rng(seed)
+        self._train(draw(rng), 0)
+        start = time.perf_counter()
+        for rate in rates:
+            self.model.optimizer.learning_rate = rate
+            arrays = draw(rng)
+            self._train(arrays, len(arrays[0]))
+        self._finalize()
+        _values(self.model.weights[:1])  # waits for a GPU to finish
+        return time.perf_counter() - start
 
     def predict(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         """Return the model's output. It runs eagerly, which is quicker than tracing it."""

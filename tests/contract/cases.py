@@ -1,5 +1,6 @@
 """One small model per layer of both packages, for the checks that all of them must pass."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -32,6 +33,11 @@ def adapter(**options):
     h = keras.layers.EinsumDense("abc,dc->abd", (None, 4), bias_axes="d")(h)
     h = keras.layers.Dense(4)(keras.layers.BatchNormalization()(h))
     return dk.Adapter(keras.Model(x, h), rank=3, **options)
+
+
+def sequential():
+    stack = [keras.layers.Dense(4), dk.FiLM("tanh"), dk.DynamicDense(4, rank=2, residual=True)]
+    return dk.Sequential(stack, dk.ContextEncoder(2, hidden=3))
 
 
 CASES = {
@@ -72,13 +78,23 @@ CASES = {
     "DynamicMultiHeadAttention-images": Case(
         partial(dk.DynamicMultiHeadAttention, 2, 2, rank=3), shape=(5, 2, 3)
     ),
+    "FiLM": Case(partial(dk.FiLM, "tanh")),
+    "ContextEncoder": Case(partial(dk.ContextEncoder, 4, hidden=(3, 3)), False),
+    "Sequential": Case(sequential),
+    "DynamicMLP": Case(lambda: dk.DynamicMLP([3, 2], encoder=dk.ContextEncoder(2, hidden=3))),
 }
 # Those that have a `mode`.
-STEERED = [name for name in CASES if name.startswith(("Dynamic", "Bidirectional"))]
+STEERED = [name for name in CASES if re.match("Dynamic(?!MLP)|Bidirectional", name)]
 # The costly checks leave out the cases whose operations all occur in other cases.
 _COVERED = {"DynamicDense", "DynamicDense-residual", "SVDDense", "DynamicGRU", "Adapter"}
 _COVERED |= {"DynamicConv1D-residual", "DynamicConv2D", "DynamicConv2D-residual"}
-_COVERED |= {"ContextualConv1D", "DynamicMultiHeadAttention"}
+_COVERED |= {
+    "ContextualConv1D",
+    "DynamicMultiHeadAttention",
+    "FiLM",
+    "ContextEncoder",
+    "DynamicMLP",
+}
 KINDS = [name for name in CASES if name not in _COVERED]
 # These differ from other cases only in how their weights are updated.
 _SAME_FUNCTION = ("DynamicDense-probed", "ContextualDense-budget")

@@ -15,10 +15,11 @@ import dynamic_kernels as dk
 from ..dynamic_kernels.helpers import assert_close, normal
 
 PUBLIC = [getattr(package, name) for package in (dk, cn) for name in package.__all__]
+WITHOUT_NAMESAKE = (dk.Adapter, dk.ContextEncoder, dk.DynamicMLP, dk.FiLM, dk.Sequential)
 NAMESAKES = {
     kind: getattr(keras.layers, re.sub("^(Dynamic|Contextual|SVD)", "", kind.__name__))
     for kind in PUBLIC
-    if isinstance(kind, type) and issubclass(kind, keras.Layer) and kind is not dk.Adapter
+    if isinstance(kind, type) and issubclass(kind, keras.Layer) and kind not in WITHOUT_NAMESAKE
 }
 every_pair = pytest.mark.parametrize(
     "ours, theirs", NAMESAKES.items(), ids=[kind.__name__ for kind in NAMESAKES]

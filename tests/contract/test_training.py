@@ -4,6 +4,7 @@ import pytest
 from keras import ops, optimizers
 
 import dynamic_kernels as dk
+from dynamic_kernels.adapt.nesting import all_layers
 
 from ..dynamic_kernels.autodiff import BACKEND, compiled, gradient, with_weights
 from ..dynamic_kernels.helpers import assert_close
@@ -85,6 +86,9 @@ def stepped(name, optimizer, data, weights, batch_size=4, **options):
         model.layers[-1].regroup()
         # A regroup or a new threshold would make the second half of a batch differ.
         model.layers[-1].regroup_every = model.layers[-1].target_read = None
+    for layer in all_layers(model):
+        if isinstance(layer, dk.ContextEncoder):
+            layer.adapt(inputs_for(name)[-1])  # or its range would differ between the halves
     model.compile(optimizer, "mse", **EAGER)
     for start in range(0, len(data[1]), batch_size):
         rows = slice(start, start + batch_size)

@@ -87,7 +87,10 @@ def test_a_folder_reports_again_with_no_new_run(folder):
     report = Path(folder, "report.md")
     report.unlink(missing_ok=True)
     assert resume(folder) == 0
-    assert before == contents(folder, "results.csv") | contents(folder, "*.np[yz]")
+    after = contents(folder, "results.csv") | contents(folder, "*.np[yz]")
+    assert sorted(each.replace(b"_after_activation", b"") for each in after.values()) == sorted(
+        before.values()
+    )
     assert pd.read_csv(f"{folder}/results.csv").model[0] in report.read_text("utf-8")
     assert json.loads(Path(folder, "experiment.json").read_text())["format"] == manifest.FORMAT
 
@@ -143,7 +146,7 @@ def test_a_frames_unused_columns_may_hold_anything():
 
 
 @pytest.mark.parametrize("release", ["0.2.0"])
-@pytest.mark.parametrize("model", ["film", "additive", "multiplicative", "residual"])
+@pytest.mark.parametrize("model", ["additive", "multiplicative", "residual"])
 def test_a_runs_weights_make_the_network_that_was_scored(model):
     run = pd.read_csv("compare-stores/results.csv", dtype=str).query("model == @model")
     run.to_csv("compare-stores/results.csv", index=False)
@@ -151,6 +154,16 @@ def test_a_runs_weights_make_the_network_that_was_scored(model):
     rows = pd.read_csv("../data/sales.csv").iloc[random_split(120, 0).test]
     errors = predict("compare-stores", rows, context_table="../data/stores.csv").units - rows.units
     assert errors.abs().mean() == pytest.approx(float(run.mae.item()), rel=1e-4)
+
+
+@pytest.mark.parametrize("release", ["0.2.0"])
+def test_film_after_the_activation_is_kept_under_another_name():
+    weights = Path("compare-stores/runs/film-0.npz").read_bytes()
+    before = pd.read_csv("compare-stores/results.csv").set_index("model").mae
+    assert resume("compare-stores", "--models film") == 0
+    after = pd.read_csv("compare-stores/results.csv").set_index("model").mae
+    assert after["film_after_activation"] == before["film"] != after["film"]
+    assert Path("compare-stores/runs/film_after_activation-0.npz").read_bytes() == weights
 
 
 @pytest.mark.backend("tensorflow")

@@ -13,7 +13,8 @@ from ..._utils import checks
 from ..._utils.aliases import Config, Kwargs, Masks, Nested
 from ..._utils.registration import register
 from ..._utils.tensors import Shape, Tensor, to_numpy
-from ...layers.base import mask_of_x, starting_at
+from ...layers.base import starting_at
+from ...layers.pair import mask_of_x
 from ..nesting import weight_count
 from . import contexts
 from .choosing import Pick, candidates, chosen_places, named, refuse_unsupported
@@ -84,6 +85,8 @@ class Adapter(keras.Model):
         >>> adapter([keras.Input((20,)), keras.Input((), dtype="int32")]).shape
         (None, 9)
     """
+
+    takes_context = True
 
     def __init__(
         self,

@@ -14,6 +14,7 @@ from ..._utils.tensors import Tensor, to_numpy
 from ...layers.attention import DynamicMultiHeadAttention
 from ...layers.base import DynamicLayer
 from ...layers.bidirectional import Bidirectional
+from ...layers.pair import TakesContext
 from ..adapter.model import Adapter
 from .graph import Values, fresh_input, graph_of, replay
 
@@ -86,7 +87,7 @@ def without_context(
     if isinstance(layer, DynamicMultiHeadAttention):
         return kwargs.pop("context"), args, kwargs
     x = args[0] if args else kwargs.pop("inputs")
-    if isinstance(layer, DynamicLayer | Bidirectional | Adapter):
+    if isinstance(layer, TakesContext | Bidirectional | Adapter):
         x, context = x
     return context, (x, *args[1:]), kwargs
 

@@ -9,8 +9,10 @@ from keras import ops
 from ..._utils.aliases import Args, Config, Kwargs, Nested
 from ..._utils.tensors import Tensor, read, to_numpy
 from ...core.kernel import FactoredKernel, Layout
-from ...layers.base import FactoredLayer, mask_of_x
+from ...layers.base import FactoredLayer
 from ...layers.bidirectional import Bidirectional
+from ...layers.film import FiLM
+from ...layers.pair import mask_of_x
 from .counterparts import matched, shared_config
 from .masks import mask_of, with_mask
 
@@ -51,6 +53,20 @@ def _thin_pair(layer: FactoredLayer, name: str) -> list[keras.layers.Layer] | No
 
 def _load_kernel(variable: keras.Variable, matrix: Tensor, layout: Layout) -> None:
     variable.assign(to_numpy(layout.as_kernel(matrix)).reshape(variable.shape))
+
+
+class FoldedFiLM:
+    """A fixed scale and shift, and the activation."""
+
+    def __init__(self, layer: FiLM, context: np.ndarray | None, name: str) -> None:
+        amounts = layer.scale_and_shift(ops.cast(context, layer.variable_dtype))
+        self.scale, self.shift = (to_numpy(each)[0] for each in amounts)
+        self.last = keras.layers.Activation(layer.activation, name=name, dtype=layer.dtype_policy)
+
+    def call(self, args: Args, kwargs: Kwargs, masked: bool) -> keras.KerasTensor:
+        # `Rescaling` would move to another axis where images have their channels first.
+        y = self.last(ops.add(ops.multiply(args[0], self.scale), self.shift))
+        return with_mask(y, mask_of(args[0])) if masked and len(y.shape) == 3 else y
 
 
 class Folded:

@@ -7,6 +7,7 @@ import keras
 
 from ..._utils.aliases import Args, Kwargs, Nested
 from ..._utils.tensors import Tensor
+from ...models.sequential import Sequential
 from ..copying import copy_state
 
 # What flows along a graph's edges: Keras tensors or, where a walk has them, their values.
@@ -19,6 +20,9 @@ _Structure = TypeVar("_Structure")
 
 def graph_of(model: keras.Model) -> keras.Model | None:
     """The model as a plain functional one, or None if its `call` is code of its own."""
+    if isinstance(model, Sequential) and type(model).call is Sequential.call and model.built:
+        pair = model.symbolic_inputs()
+        return keras.Model(pair, model.call(pair), name=model.name)
     if isinstance(model, keras.Sequential) and type(model).call is keras.Sequential.call:
         if not model.built or not hasattr(model, "inputs"):
             return None

@@ -12,11 +12,12 @@ from ..._utils.aliases import Args, Kwargs
 from ..._utils.tensors import to_numpy
 from ...layers.base import FactoredLayer
 from ...layers.bidirectional import Bidirectional
+from ...layers.film import FiLM
 from ..adapter.model import Adapter, base_arguments
 from ..copying import rebuilt
 from ..nesting import all_layers
 from .fixing import Contexts, Fixed, evaluated, fixed_context, with_fixed_inputs, without_context
-from .folding import Folded
+from .folding import Folded, FoldedFiLM
 from .graph import Copies, Values, fresh_input, graph_of, replay, required_graph
 from .masks import makes_a_mask
 
@@ -28,12 +29,13 @@ def specialize(model: keras.Model, context: Contexts) -> keras.Model:
 
     Whatever depends on the context alone, such as an embedding or a normalization, is computed
     once. A dense or convolutional kernel stays two thin layers where that has fewer weights.
-    An `Adapter` becomes its merged base. The result loads without this package, unless the model
-    has other custom layers. A subclass of ours with a `call` of its own is such a layer: it stays,
-    with a constant context, and a warning names it.
+    `FiLM` becomes a fixed scale and shift, and an `Adapter` its merged base. The result loads
+    without this package, unless the model has other custom layers. A subclass of ours with a
+    `call` of its own is such a layer: it stays, with a constant context, and a warning names it.
 
     Args:
-        model: A functional model, or an `Adapter`. It is not changed.
+        model: A functional model, a built `dk.Sequential` or `DynamicMLP`, or an `Adapter`.
+            It is not changed.
         context: One value for the model's last input, or a dict of values by input name. A
             leading batch axis of size 1 is optional.
 
@@ -90,7 +92,7 @@ class _Specialization:
 
     def __init__(self) -> None:
         self.copies = Copies()
-        self.folded: dict[int, dict[bytes, Folded]] = {}
+        self.folded: dict[int, dict[bytes, Folded | FoldedFiLM]] = {}
         self.nested: dict[int, int] = {}
         self.merged: dict[int, dict[bytes, keras.Layer]] = {}
         self.kept: dict[str, None] = {}
@@ -105,7 +107,7 @@ class _Specialization:
         free = [leaf for leaf in leaves if isinstance(leaf, keras.KerasTensor)]
         if not free:
             return evaluated(operation, args, kwargs)
-        if isinstance(operation, FactoredLayer | Bidirectional | Adapter):
+        if isinstance(operation, FactoredLayer | FiLM | Bidirectional | Adapter):
             if not _has_own_call(operation):
                 fold = self._merge if isinstance(operation, Adapter) else self._fold
                 return fold(operation, args, kwargs, free[0])
@@ -142,7 +144,7 @@ class _Specialization:
 
     def _fold(
         self,
-        layer: FactoredLayer | Bidirectional,
+        layer: FactoredLayer | FiLM | Bidirectional,
         args: Args,
         kwargs: Kwargs,
         batch: keras.KerasTensor,
@@ -153,7 +155,7 @@ class _Specialization:
         key = b"" if row is None else row.tobytes()
         if key not in versions:
             name = f"{layer.name}_context_{len(versions) + 1}" if versions else layer.name
-            versions[key] = Folded(layer, row, name)
+            versions[key] = (FoldedFiLM if isinstance(layer, FiLM) else Folded)(layer, row, name)
         args, kwargs = _as_batches((args, kwargs), batch)
         return versions[key].call(args, kwargs, self.masked)
 
@@ -194,7 +196,7 @@ def _one_row(name: str, context: Fixed | keras.KerasTensor) -> np.ndarray:
 
 def _holds_factors(operation: keras.Operation) -> bool:
     return isinstance(operation, keras.layers.Layer) and any(
-        isinstance(layer, FactoredLayer | Adapter) for layer in all_layers(operation)
+        isinstance(layer, FactoredLayer | FiLM | Adapter) for layer in all_layers(operation)
     )
 
 

@@ -33,3 +33,13 @@ def test_each_network_reads_what_its_name_says(name, hidden):
 @pytest.mark.parametrize("name", DYNAMIC)
 def test_a_dynamic_network_without_hidden_layers_has_a_dynamic_output(name):
     assert models.build(name, 5, 3, models.Architecture([], 2)).layers[-1].mode == name
+
+
+def test_film_acts_before_the_activation():
+    rng = np.random.default_rng(0)
+    model = models.build("film", 5, 3, models.Architecture([4], 2))
+    model.set_weights([rng.normal(size=weight.shape) for weight in model.weights])
+    kernel, bias, scale, shift, last, offset = model.get_weights()
+    x, c = rng.normal(size=(9, 5)), rng.normal(size=(9, 3))
+    hidden = np.maximum((x @ kernel + bias) * (1 + c @ scale) + c @ shift, 0)
+    np.testing.assert_allclose(model([x, c]), hidden @ last + offset, atol=1e-4)

@@ -1,0 +1,59 @@
+"""What every layer that is called on `[x, context]` checks."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import keras
+import numpy as np
+from keras import ops
+
+from .._utils import checks
+from .._utils.aliases import Masks
+from .._utils.tensors import Shape, Tensor
+
+_Part = TypeVar("_Part")
+
+
+def split(layer: keras.Layer, pair: Sequence[_Part]) -> tuple[_Part, _Part]:
+    """Unpack `[x, context]`, as tensors or as shapes."""
+    is_pair = isinstance(pair, list | tuple) and len(pair) == 2
+    if not is_pair or any(part is None or np.isscalar(part) for part in pair):
+        raise ValueError(
+            f"{type(layer).__name__} must be called on a pair `[x, context]`. Received: "
+            f"{keras.tree.map_structure(lambda x: getattr(x, 'shape', x), pair)}"
+        )
+    return pair[0], pair[1]
+
+
+class TakesContext(keras.layers.Layer):
+    """A layer that a context of numbers steers."""
+
+    takes_context = True
+    # Known once the layer is built.
+    context_dim = 0
+
+    def operands(self, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """x and the context: checked, dense and in the layer's precision."""
+        x, context = split(self, inputs)
+        self.compute_output_shape([tuple(x.shape), tuple(context.shape)])
+        while len(context.shape) > len(x.shape):
+            context = ops.squeeze(context, -2)
+        return operand(self, x), operand(self, context)
+
+    def check_context(self, context_shape: Shape, steered_shape: Shape) -> None:
+        checks.known_width("context", context_shape, self.context_dim or None)
+        checks.context_fits(context_shape, steered_shape)
+
+
+def operand(layer: keras.Layer, x: Tensor) -> Tensor:
+    """Dense, and in the layer's precision."""
+    return ops.convert_to_tensor(x, layer.compute_dtype, sparse=False)
+
+
+def mask_of_x(*masks: Masks) -> Tensor | None:
+    """x's mask, from the first argument that has one.
+
+    Keras passes a mask per input of `[x, context]`; a user may pass x's alone.
+    """
+    of_x = (mask[0] if isinstance(mask, list | tuple) else mask for mask in masks)
+    return next((mask for mask in of_x if mask is not None), None)

@@ -1,0 +1,1 @@
+"""What wires layers to a context: the encoder, the stack and the ready network."""

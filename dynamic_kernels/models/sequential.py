@@ -1,0 +1,151 @@
+"""A stack of layers that share one context."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+import keras
+
+from .._utils.aliases import Config, Masks
+from .._utils.registration import register
+from .._utils.tensors import Shape, Tensor
+from ..layers.attention import DynamicMultiHeadAttention
+from ..layers.pair import split
+
+
+@register
+class Sequential(keras.Model):
+    """A stack of layers, called on `[x, c]`, that hands the context to each layer that takes one.
+
+    Those are this package's dynamic layers, `FiLM`, `Adapter` and `Sequential` itself, and any
+    model with two inputs. A layer of your own gets `[h, c]` if it has `takes_context = True`.
+    Attention is called as self-attention. Every other layer gets h alone.
+
+    Args:
+        layers: In order. A `keras.Input` in front gives x's shape, as in `keras.Sequential`.
+        encoder: A layer or model, such as a `ContextEncoder` or an `Embedding`. It runs once per
+            call, and the layers get its output in place of c.
+
+    Examples:
+        >>> import keras, dynamic_kernels as dk
+        >>> layers = [dk.DynamicDense(32, "relu"), keras.layers.Dropout(0.1), dk.DynamicDense(1)]
+        >>> model = dk.Sequential(layers, encoder=dk.ContextEncoder())
+        >>> model([keras.Input((14,)), keras.Input((3,))]).shape
+        (None, 1)
+    """
+
+    takes_context = True
+
+    def __init__(
+        self,
+        layers: Iterable[keras.Layer | keras.KerasTensor] | None = None,
+        encoder: keras.Layer | None = None,
+        **kwargs: Any,
+    ) -> None:
+        # Each layer casts for itself, so an id or a year reaches the encoder unrounded.
+        super().__init__(**kwargs, autocast=False)
+        if not isinstance(encoder, keras.Layer | None):
+            raise ValueError(f"`encoder` must be a Keras layer. Received: encoder={encoder!r}")
+        self.encoder = encoder
+        self.stack: list[keras.Layer] = []
+        self._x_shape: Shape | None = None
+        self._context_shape: Shape | None = None
+        self._dtypes = (self.variable_dtype,) * 2
+        self.supports_masking = True
+        for layer in layers or ():
+            self.add(layer)
+
+    def add(self, layer: keras.Layer | keras.KerasTensor) -> None:
+        """Put a layer on top, before the model is first called or built."""
+        if self.built:
+            raise ValueError(
+                "A built model takes no more layers: nest it, as in `dk.Sequential([model, "
+                f"layer])`. Received: layer={layer!r}"
+            )
+        if isinstance(layer, keras.KerasTensor) and not self.stack and not self._x_shape:
+            self._x_shape, self._dtypes = layer.shape, (layer.dtype, self._dtypes[1])
+        elif isinstance(layer, keras.Layer):
+            self.stack.append(layer)
+        else:
+            raise ValueError(f"`layers` must be Keras layers. Received: {layer!r}")
+
+    def __call__(self, inputs: Sequence[Tensor], *args: Any, **kwargs: Any) -> Tensor:
+        if not self.built:
+            # Keras tells `build` only the shapes, and ids or text must stay what they are.
+            self._dtypes = tuple(map(self._dtype_for, split(self, inputs)))
+        return super().__call__(inputs, *args, **kwargs)
+
+    def _dtype_for(self, given: Tensor) -> str:
+        if getattr(given.dtype, "kind", None) in ("U", "S", "O"):
+            return "string"
+        dtype = keras.backend.standardize_dtype(given.dtype)
+        return self.variable_dtype if keras.backend.is_float_dtype(dtype) else dtype
+
+    def build(self, input_shape: Sequence[Shape]) -> None:
+        x_shape, self._context_shape = ((None, *shape[1:]) for shape in split(self, input_shape))
+        if not any(map(_takes_context, self.stack)):
+            raise ValueError(
+                "At least one of `layers` must take the context, or it would be ignored. "
+                f"Received: {[type(layer).__name__ for layer in self.stack]}"
+            )
+        self._x_shape = self._x_shape or x_shape
+        self.call(self.symbolic_inputs())
+
+    def symbolic_inputs(self) -> list[keras.KerasTensor]:
+        """New inputs for x and the context, like those that the model was built for."""
+        shapes = {"x": self._x_shape, "context": self._context_shape}
+        return [
+            keras.Input(batch_shape=shape, dtype=dtype, name=name)
+            for (name, shape), dtype in zip(shapes.items(), self._dtypes, strict=True)
+        ]
+
+    def call(self, inputs: Sequence[Tensor], training: bool | None = None) -> Tensor:
+        h, context = split(self, inputs)
+        if self.encoder is not None:
+            context = self.encoder(context)
+        for layer in self.stack:
+            if isinstance(layer, DynamicMultiHeadAttention):
+                h = layer(h, h, context=context)
+            else:
+                h = layer([h, context] if _takes_context(layer) else h)
+        return h
+
+    def compute_output_spec(
+        self, inputs: Sequence[keras.KerasTensor], training: bool | None = None
+    ) -> keras.KerasTensor:
+        given = [keras.KerasTensor(each.shape, each.dtype) for each in split(self, inputs)]
+        return keras.tree.map_structure(
+            lambda y: keras.KerasTensor(y.shape, y.dtype), self.call(given)
+        )
+
+    def compute_mask(self, inputs: Sequence[Tensor], previous_mask: Masks) -> None:
+        """The last layer has already put its mask, if any, on the output."""
+
+    def get_config(self) -> Config:
+        serialize = keras.saving.serialize_keras_object
+        return {
+            **keras.Layer.get_config(self),
+            "layers": [serialize(layer) for layer in self.stack],
+            "encoder": serialize(self.encoder),
+        }
+
+    @classmethod
+    def from_config(cls, config: Config, custom_objects: Config | None = None) -> Self:
+        parts = {
+            name: keras.saving.deserialize_keras_object(config[name], custom_objects)
+            for name in ("layers", "encoder")
+            if name in config
+        }
+        return cls(**{**config, **parts})
+
+    def get_build_config(self) -> Config | None:
+        shapes = [self._x_shape, self._context_shape]
+        return {"input_shape": shapes, "dtypes": self._dtypes} if self.built else None
+
+    def build_from_config(self, config: Config) -> None:
+        self._dtypes = tuple(config["dtypes"])
+        self.build(config["input_shape"])
+
+
+def _takes_context(layer: keras.Layer) -> bool:
+    two_inputs = isinstance(layer, keras.Function) and len(layer.inputs) == 2
+    return getattr(layer, "takes_context", two_inputs)

@@ -1,0 +1,1 @@
+"""Networks that stand in for a simulation, for parameters and times that they never saw."""
