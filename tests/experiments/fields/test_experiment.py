@@ -62,7 +62,8 @@ def test_a_ratio_is_a_geometric_mean_over_the_runs_that_both_models_have():
     errors = {("dynamic", "kdv"): 1, ("dynamic", "shock"): 1, ("dynamic", "vlasov"): 9}
     errors |= {("film", "kdv"): 2, ("film", "shock"): 50}
     rows = [(*key, "width 16", 0, error) for key, error in errors.items()]
-    table = report._ratios(pd.DataFrame(rows, columns=["model", "problem", "view", "seed", "error"]))
+    columns = ["model", "problem", "view", "seed", "error"]
+    table = report._ratios(pd.DataFrame(rows, columns=columns))
     assert dict(zip(table.problems, table.film, strict=True)) == {
         "all": "0.10",
         "chosen on": "0.50",
