@@ -83,7 +83,7 @@ class ContextEncoder(keras.layers.Layer):
             "kernel_initializer": keras.initializers.RandomUniform(-fastest, fastest),
             "bias_initializer": keras.initializers.RandomUniform(-math.pi, math.pi),
         }
-        self.stack = []
+        self.stack: list[keras.Layer] = []
         for units in (*self.hidden, self.units):
             name = f"dense_{len(self.stack)}"
             layer = keras.layers.Dense(units, **options, dtype=self.variable_dtype, name=name)

@@ -71,7 +71,8 @@ class Sequential(keras.Model):
     def __call__(self, inputs: Sequence[Tensor], *args: Any, **kwargs: Any) -> Tensor:
         if not self.built:
             # Keras tells `build` only the shapes, and ids or text must stay what they are.
-            self._dtypes = tuple(map(self._dtype_for, split(self, inputs)))
+            x, context = split(self, inputs)
+            self._dtypes = self._dtype_for(x), self._dtype_for(context)
         return super().__call__(inputs, *args, **kwargs)
 
     def _dtype_for(self, given: Tensor) -> str:
@@ -135,7 +136,7 @@ class Sequential(keras.Model):
             for name in ("layers", "encoder")
             if name in config
         }
-        return cls(**{**config, **parts})
+        return cls(**config | parts)
 
     def get_build_config(self) -> Config | None:
         shapes = [self._x_shape, self._context_shape]

@@ -46,7 +46,7 @@ def _square(first: tuple[float, float], second: tuple[float, float]) -> Settings
 FAMILIES: dict[str, tuple[Callable[..., np.ndarray], Settings, float]] = {
     "convection": (solvers.convection, _line(1, 20), 1),
     "burgers": (lambda *a: solvers.burgers(*a)[:, ::2], _square((0.015, 0.075), (0.2, 1)), 2),
-    "vlasov": (lambda *a: solvers.vlasov(*a, 128)[:, ::2, ::2], _line(0.8, 1.2), 12),
+    "vlasov": (lambda mu, t: solvers.vlasov(mu, t, 128)[:, ::2, ::2], _line(0.8, 1.2), 12),
     "vortices": (solvers.vortices, _line(1.2, 2), 20),
 }
 

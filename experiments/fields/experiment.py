@@ -102,7 +102,7 @@ class Contest:
 
     def _saved(self, run: Run, outcome: Outcome) -> dict[str, float]:
         if run.seed == self.first_seed:
-            path = report.picture_path(self.out, *run.settings.values(), run.model)
+            path = report.picture_path(self.out, model=run.model, **run.settings)
             with replacing(path) as partial:
                 np.save(partial, outcome.picture.astype("float32"))
         return {"validation_error": outcome.validation_error, "error": outcome.error}

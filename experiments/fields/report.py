@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -160,7 +161,8 @@ def error_maps(out: Path, problem: Problem, view: str) -> Figure:
 
 def _draw(ax: Axes, problem: Problem, values: np.ndarray, scale: ScalarMappable) -> None:
     """Snapshots of one axis go above each other. Any other is seen along its first two axes."""
-    coordinates, colours = problem.coordinates, {"norm": scale.norm, "cmap": scale.cmap}
+    coordinates = problem.coordinates
+    colours: dict[str, Any] = {"norm": scale.norm, "cmap": scale.cmap}
     if coordinates.shape[1] == 1:
         across, up = np.meshgrid(coordinates[:, 0], np.arange(len(values)))
     else:
