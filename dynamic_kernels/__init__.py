@@ -1,9 +1,9 @@
 """Layers whose weight matrix is assembled per sample from a context."""
 
 from . import plot
-from .adapt.adapter.model import Adapter
-from .adapt.convert.contextualize import contextualize
-from .adapt.convert.specialize import specialize
+from .adapt.adapter import Adapter
+from .adapt.contextualize import contextualize
+from .adapt.specialize import specialize
 from .core.rank import rank_bound
 from .layers import (
     Bidirectional,

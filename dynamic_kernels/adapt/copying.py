@@ -1,14 +1,16 @@
 """Independent copies of layers, whatever classes and functions their owner built them from."""
 
+import collections
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import keras
 
+from .._utils.keras_private import own_attributes
 from .._utils.tensors import Tensor, to_numpy
-from .nesting import all_layers, children
+from .walking import Values, children, own_weights, paths
 
 _one_at_a_time = threading.RLock()
 
@@ -19,7 +21,7 @@ def rebuilt(source: keras.Layer, make: Callable[[], keras.Layer]) -> keras.Layer
     Keras cannot read back a config that names an unregistered class or a plain function. Here it
     can, and the new layers get the very same functions.
     """
-    layers = all_layers(source)
+    layers = paths(source)
     held: list[_Held] = []
 
     class Lookup(_Held):
@@ -44,7 +46,7 @@ def rebuilt(source: keras.Layer, make: Callable[[], keras.Layer]) -> keras.Layer
                 held.append(Lookup(function))
                 vars(layer)[name] = held[-1]
         result = make()
-        undo.callback(_release, all_layers(result))
+        undo.callback(_release, paths(result))
     return result
 
 
@@ -72,33 +74,100 @@ def _own_functions(layer: keras.Layer) -> list[tuple[str, Callable[..., Tensor]]
     ]
 
 
-def _release(layers: list[keras.Layer]) -> None:
+def _release(layers: Iterable[keras.Layer]) -> None:
     for layer in layers:
         held = {name: x.function for name, x in vars(layer).items() if isinstance(x, _Held)}
         vars(layer).update(held)
 
 
-def pairs(original: keras.Layer, copy: keras.Layer) -> Iterator[tuple[keras.Layer, keras.Layer]]:
-    """Each layer with its counterpart in a copy, inner ones first."""
-    for old, new in zip(children(original), children(copy), strict=True):
-        yield from pairs(old, new)
-    yield original, copy
+class Copies:
+    """Makes one copy of each layer, so that shared layers stay shared. Use it within `rebuilt`.
 
+    `weights` lists each weight's copies by its id: a config may turn a shared one into several.
+    """
 
-def copy_state(original: keras.Layer, copy: keras.Layer) -> None:
-    """Weights, and what preprocessing layers derive from them or keep beside them."""
-    for old, new in pairs(original, copy):
+    def __init__(self, trainable: bool = True) -> None:
+        self.weights: dict[int, dict[int, keras.Variable]] = collections.defaultdict(dict)
+        self._layers: dict[keras.Layer, keras.Layer] = {}
+        self._trainable = trainable
+
+    def call(self, operation: keras.Operation, *args: Any, **kwargs: Any) -> Values:
+        return self.of(operation, lambda copy: copy(*args, **kwargs))(*args, **kwargs)
+
+    def of(self, layer: Any, build: Callable[[keras.Layer], object] | None = None) -> Any:
+        """What is not a layer needs no copy, and nor does a `Lambda`, which has no weights."""
+        if not isinstance(layer, keras.Layer) or isinstance(layer, keras.layers.Lambda):
+            return layer
+        if layer not in self._layers:
+            if is_stock(type(layer)) and isinstance(layer, keras.Model):
+                copy = _built(keras.models.clone_model(layer, clone_function=self.of), layer, build)
+            elif not is_stock(type(layer)) and type(layer).get_config is keras.Layer.get_config:
+                copy = self._by_attributes(layer)
+            else:
+                config = {name: self.of(value) for name, value in layer.get_config().items()}
+                copy = _built(type(layer).from_config(config), layer, build)
+                self._copy_state(layer, copy)
+            if layer.weights and not self._trainable:
+                copy.trainable = False
+            self._layers[layer] = copy
+        return self._layers[layer]
+
+    def _copy_state(self, old: keras.Layer, new: keras.Layer) -> None:
+        """Weights, and what some layers derive from them or keep beside them."""
+        for pair in zip(children(old), children(new), strict=True):
+            self._copy_state(*pair)
         if getattr(old, "lora_enabled", False) and not new.lora_enabled:
             # A KerasHub model's config does not record it.
             new.enable_lora(old.lora_rank, lora_alpha=old.lora_alpha)
-        for theirs, ours in zip(own_weights(old), own_weights(new), strict=True):
-            ours.assign(to_numpy(theirs))
+        for weights in zip(own_weights(old), own_weights(new), strict=True):
+            self._copy_weight(*weights)
         if hasattr(old, "get_vocabulary") and old.get_config().get("vocabulary") is None:
             new.set_vocabulary(old.get_vocabulary())
         elif isinstance(new, keras.layers.Normalization):
             new.finalize_state()
+        # A KerasHub task keeps these outside its layers, and its config lacks their state.
+        for name in ("preprocessor", "sampler"):
+            if hasattr(old, name) and getattr(old, name) not in children(old):
+                setattr(new, name, getattr(old, name))
+
+    def _copy_weight(self, old: keras.Variable, new: keras.Variable) -> keras.Variable:
+        if new is old:
+            raise ValueError(f"A copy made from the config shares '{old.path}' with the original")
+        new.assign(to_numpy(old))
+        self.weights[id(old)][id(new)] = new
+        return new
+
+    def _by_attributes(self, layer: keras.Layer) -> keras.Layer:
+        """For a class without `get_config`. Keras forgets such a model's constructor arguments."""
+        kind = keras.Model if isinstance(layer, keras.Model) else keras.Layer
+        copy = layer.__new__(type(layer))
+        kind.__init__(copy, name=layer.name, dtype=layer.dtype_policy, autocast=layer.autocast)
+        weights = {}
+        for old in own_weights(layer):
+            kept = ("shape", "dtype", "name", "trainable", "regularizer", "constraint")
+            new = copy.add_weight(initializer="zeros", **{key: getattr(old, key) for key in kept})
+            weights[id(old)] = self._copy_weight(old, new)
+
+        def copied(name: str, value: object) -> object:
+            if isinstance(value, keras.Metric | keras.random.SeedGenerator):
+                return type(value).from_config(value.get_config())
+            cells = getattr(value, "__closure__", None) or ()
+            held = [getattr(value, "__self__", None), *(cell.cell_contents for cell in cells)]
+            if any(isinstance(each, keras.Layer) for each in held):
+                raise ValueError(f"'{name}' of '{layer.name}' is a function tied to the original")
+            return weights[id(value)] if id(value) in weights else self.of(value)
+
+        for name, value in own_attributes(layer).items():
+            leaves = [copied(name, leaf) for leaf in keras.tree.flatten(value)]
+            setattr(copy, name, keras.tree.pack_sequence_as(value, leaves))
+        for name in ("supports_masking", "activity_regularizer", "built"):
+            setattr(copy, name, getattr(layer, name))
+        return copy
 
 
-def own_weights(layer: keras.Layer) -> list[keras.Variable]:
-    inner = {id(weight) for child in children(layer) for weight in child.weights}
-    return [weight for weight in layer.weights if id(weight) not in inner]
+def _built(copy: keras.Layer, original: keras.Layer, build: Callable | None) -> keras.Layer:
+    if not copy.built and build:
+        build(copy)
+    elif not copy.built and (config := original.get_build_config()):
+        copy.build_from_config(config)
+    return copy

@@ -6,7 +6,7 @@ Our recurrent layers hand their input's mask on. In some versions of Keras the s
 import keras
 from keras import layers, ops
 
-from ..._utils.aliases import Nested
+from .._utils.aliases import Nested
 
 
 def makes_a_mask(operation: keras.Operation) -> bool:

@@ -8,18 +8,17 @@ import numpy as np
 from keras import ops
 from numpy.typing import ArrayLike
 
-from ..._utils.aliases import Args, Kwargs
-from ..._utils.tensors import to_numpy
-from ...layers.base import FactoredLayer
-from ...layers.bidirectional import Bidirectional
-from ...layers.film import FiLM
-from ..adapter.model import Adapter, base_arguments
-from ..copying import rebuilt
-from ..nesting import all_layers
+from .._utils.aliases import Args, Kwargs
+from .._utils.tensors import to_numpy
+from ..layers.base import FactoredLayer
+from ..layers.bidirectional import Bidirectional
+from ..layers.film import FiLM
+from .adapter import Adapter, base_arguments
+from .copying import Copies, rebuilt
 from .fixing import Contexts, Fixed, evaluated, fixed_context, with_fixed_inputs, without_context
 from .folding import Folded, FoldedFiLM
-from .graph import Copies, Values, fresh_input, graph_of, replay, required_graph
 from .masks import makes_a_mask
+from .walking import Values, fresh_input, graph_of, paths, replay, required_graph
 
 _Structure = TypeVar("_Structure")
 
@@ -175,7 +174,7 @@ class _Specialization:
             merged.name = adapter.name + (f"_context_{len(versions) + 1}" if versions else "")
             versions[row.tobytes()] = merged
         merged = versions[row.tobytes()]
-        self.masked = self.masked or any(map(makes_a_mask, all_layers(merged)))
+        self.masked = self.masked or any(map(makes_a_mask, paths(merged)))
         kwargs = base_arguments(adapter.base, kwargs)
         if _holds_factors(merged):
             return self._visit(merged, (x,), kwargs)
@@ -196,7 +195,7 @@ def _one_row(name: str, context: Fixed | keras.KerasTensor) -> np.ndarray:
 
 def _holds_factors(operation: keras.Operation) -> bool:
     return isinstance(operation, keras.layers.Layer) and any(
-        isinstance(layer, FactoredLayer | FiLM | Adapter) for layer in all_layers(operation)
+        isinstance(layer, FactoredLayer | FiLM | Adapter) for layer in paths(operation)
     )
 
 
@@ -206,9 +205,8 @@ def _has_own_call(layer: keras.Layer) -> bool:
     if isinstance(layer, Bidirectional):
         parts += [layer.forward_layer, layer.backward_layer]
     return any(
-        type(part).__call__ is not keras.Layer.__call__
-        or not getattr(type(part), method).__module__.startswith("dynamic_kernels.")
+        not getattr(type(part), method).__module__.startswith(("dynamic_kernels.", "keras."))
         for part in parts
-        for method in ("call", "convolution_op", "get_initial_state")
+        for method in ("__call__", "call", "convolution_op", "get_initial_state")
         if hasattr(part, method)
     )

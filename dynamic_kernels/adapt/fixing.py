@@ -9,14 +9,14 @@ import numpy as np
 from keras import ops
 from numpy.typing import ArrayLike
 
-from ..._utils.aliases import Args, Kwargs
-from ..._utils.tensors import Tensor, to_numpy
-from ...layers.attention import DynamicMultiHeadAttention
-from ...layers.base import DynamicLayer
-from ...layers.bidirectional import Bidirectional
-from ...layers.pair import TakesContext
-from ..adapter.model import Adapter
-from .graph import Values, fresh_input, graph_of, replay
+from .._utils.aliases import Args, Kwargs
+from .._utils.tensors import Tensor, to_numpy
+from ..layers.attention import DynamicMultiHeadAttention
+from ..layers.base import DynamicLayer
+from ..layers.bidirectional import Bidirectional
+from ..layers.pair import TakesContext
+from .adapter import Adapter
+from .walking import Values, fresh_input, graph_of, replay
 
 # Values for a model's last input, or for inputs by name.
 Contexts: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
@@ -62,13 +62,15 @@ def _fixed(name: str, tensor: keras.KerasTensor, given: ArrayLike, single: bool)
         )
     if tensor.dtype == "string":
         return Fixed(value)
-    converted = value.astype("float64")
-    whole = "int" not in tensor.dtype or (converted == np.round(converted)).all()
-    if not (np.isfinite(converted).all() and whole):
+    exact = value.astype("float64")
+    # A whole number may be an id, which must not turn into its neighbour.
+    whole = "int" in tensor.dtype or value.dtype.kind in "iu" or (exact % 1 == 0).all()
+    if not np.isfinite(exact).all() or (whole and (value.astype(tensor.dtype) != exact).any()):
         raise ValueError(
-            f"The context for input '{name}' must be finite {tensor.dtype}. Received: {given!r}"
+            f"The context for input '{name}' must be finite {tensor.dtype}, which must hold a "
+            f"whole number exactly. Received: {given!r}"
         )
-    return Fixed(ops.convert_to_tensor(value.astype(tensor.dtype)))
+    return Fixed(ops.convert_to_tensor(value.astype(tensor.dtype), tensor.dtype))
 
 
 def evaluated(operation: keras.Operation, args: Args, kwargs: Kwargs) -> Values:

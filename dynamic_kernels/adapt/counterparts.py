@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import keras
 
-from ... import layers
-from ..._utils.aliases import Config
-from ..._utils.tensors import Tensor
-from ...core.kernel import FactoredKernel
-from ...layers.attention import DynamicMultiHeadAttention
-from ...layers.base import DynamicLayer, FactoredLayer
+from .. import layers
+from .._utils.aliases import Config
+from .._utils.tensors import Tensor
+from ..core.kernel import FactoredKernel
+from ..layers.attention import DynamicMultiHeadAttention
+from ..layers.base import DynamicLayer, FactoredLayer
 
 DYNAMIC_FOR: dict[type, type[FactoredLayer]] = {
     kind.namesake: kind

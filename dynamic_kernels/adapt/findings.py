@@ -5,9 +5,9 @@ import warnings
 import keras
 import numpy as np
 
-from ..._utils.checks import listed
-from ...core.kernel import FactoredKernel
-from ..nesting import weight_count
+from .._utils.checks import listed
+from ..core.kernel import FactoredKernel
+from .walking import weight_count
 from .counterparts import DYNAMIC_FOR
 
 _SMALL_SHARE = 0.5

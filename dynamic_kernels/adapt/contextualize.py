@@ -1,33 +1,34 @@
 """From a trained model to a context-aware one."""
 
 import math
-from collections.abc import Iterable
+from dataclasses import dataclass
 
 import keras
 import numpy as np
 
-from ..._utils import checks
-from ..._utils.aliases import Args, Config, Kwargs, Regularizer
-from ..._utils.tensors import Tensor, to_numpy
-from ...core.kernel import FactoredKernel
-from ...core.modulation import Mode, modulation_for
-from ...core.rank import derived_rank
-from ...core.updates import UPDATES, Update
-from ...layers.attention import DynamicMultiHeadAttention
-from ...layers.base import FactoredLayer
-from ...layers.bidirectional import Bidirectional
-from ..copying import rebuilt
+from .._utils import checks
+from .._utils.aliases import Args, Config, Kwargs, Regularizer
+from .._utils.tensors import Tensor, to_numpy
+from ..core.kernel import FactoredKernel
+from ..core.modulation import Mode, modulation_for
+from ..core.rank import derived_rank
+from ..core.updates import UPDATES, Update
+from ..layers.attention import DynamicMultiHeadAttention
+from ..layers.base import FactoredLayer
+from ..layers.bidirectional import Bidirectional
+from .choosing import Picks, chosen
+from .copying import Copies, rebuilt
 from .counterparts import DYNAMIC_FOR, matched, shared_config, stock_weights
 from .findings import Findings
-from .graph import Copies, Values, fresh_input, graph_of, replay, required_graph
 from .masks import makes_a_mask, without_mask
+from .walking import Values, fresh_input, graph_of, paths, replay, required_graph
 
 
 def contextualize(
     model: keras.Model,
     context: int | keras.KerasTensor,
     *,
-    layers: Iterable[str | keras.layers.Layer] | None = None,
+    layers: Picks = None,
     freeze: bool = False,
     rank: int | None = None,
     rank_factor: float | None = None,
@@ -49,8 +50,7 @@ def contextualize(
         model: A functional or built Sequential model. It is not changed.
         context: A width, for a new input named `"context"`, or a Keras tensor such as an
             embedding of a `keras.Input`. The new inputs follow the model's own, or join its dict.
-        layers: The layers to convert, or their names; by default all that can be. A nested
-            model stands for all its layers.
+        layers: The layers to convert, picked as in `Adapter`; by default all that can be.
         freeze: Train only the context weights, and any encoder behind `context`.
         rank: Keep at most this many singular values per kernel; by default all.
         rank_factor: The same as a multiple of each kernel's `rank_bound`.
@@ -79,7 +79,7 @@ def contextualize(
     checks.known_width("context", context.shape)
     checks.rank_or_factor(rank, rank_factor)
     conversion = _Conversion(
-        chosen=_chosen(graph, layers),
+        chosen=set(chosen(graph, layers, [each for each in paths(graph) if each.weights][1:])),
         freeze=freeze,
         rank=None if rank is None else checks.whole_number("rank", rank),
         rank_factor=checks.positive_or_none("rank_factor", rank_factor),
@@ -118,43 +118,20 @@ def _converted(
     return keras.Model(inputs, outputs, name=graph.name)
 
 
-def _all_layers(layer: keras.layers.Layer) -> list[keras.layers.Layer]:
-    nested = layer.layers if isinstance(layer, keras.Model) else []
-    return [layer, *(each for child in nested for each in _all_layers(child))]
-
-
-def _chosen(graph: keras.Model, wanted: Iterable[str | keras.layers.Layer] | None) -> set[int]:
-    everything = _all_layers(graph)[1:]
-    if wanted is None:
-        return set(map(id, everything))
-    chosen: set[int] = set()
-    for entry in [wanted] if isinstance(wanted, str | keras.layers.Layer) else wanted:
-        found = [layer for layer in everything if entry is layer or entry == layer.name]
-        if not found:
-            names = [layer.name for layer in everything if layer.weights]
-            raise ValueError(f"`layers` must be among the model's, {names}. Received: {entry!r}")
-        chosen.update(id(each) for layer in found for each in _all_layers(layer))
-    return chosen
-
-
+@dataclass
 class _Conversion:
     """One walk over a model and those nested in it."""
 
-    def __init__(
-        self,
-        chosen: set[int],
-        freeze: bool,
-        rank: int | None,
-        rank_factor: float | None,
-        options: Config,
-    ) -> None:
-        self.chosen, self.freeze, self.options = chosen, freeze, options
-        self.rank, self.rank_factor = rank, rank_factor
-        self.converted: dict[int, keras.layers.Layer] = {}
-        self.findings = Findings()
-        self.copies = Copies(trainable=not freeze)
-        self.context_dim = 0
-        self.masked = False
+    chosen: set[keras.Layer]
+    freeze: bool
+    rank: int | None
+    rank_factor: float | None
+    options: Config
+
+    def __post_init__(self) -> None:
+        self.converted: dict[keras.Layer, keras.Layer] = {}
+        self.findings, self.copies = Findings(), Copies(trainable=not self.freeze)
+        self.context_dim, self.masked = 0, False
 
     def run(self, graph: keras.Model, inputs: Values, context: keras.KerasTensor) -> Values:
         self.context_dim = context.shape[-1]
@@ -168,12 +145,12 @@ class _Conversion:
             return outputs
 
         def convert(operation: keras.Operation, args: Args, kwargs: Kwargs) -> Values:
-            if id(operation) in self.converted:
-                return _call(self.converted[id(operation)], context, args, kwargs)
+            if operation in self.converted:
+                return _call(self.converted[operation], context, args, kwargs)
             inner = graph_of(operation) if isinstance(operation, keras.Model) else None
             if inner is not None:
                 return self._nested(operation, inner, context, args, kwargs)
-            if id(operation) in self.chosen and operation.weights:
+            if operation in self.chosen:
                 try:
                     layer = self._counterpart(operation)
                     outputs = _call(layer, context, args, kwargs)
@@ -182,7 +159,7 @@ class _Conversion:
                 else:
                     self._load(layer, operation)
                     self.findings.converted.append(operation)
-                    self.converted[id(operation)] = layer
+                    self.converted[operation] = layer
                     return outputs
             return self.copies.call(operation, *args, **kwargs)
 
@@ -199,10 +176,10 @@ class _Conversion:
         inputs = [fresh_input(tensor) for tensor in graph.inputs]
         inner_context = keras.Input(batch_shape=context.shape, dtype=context.dtype)
         outputs = self.run(graph, inputs, inner_context)
-        if not any(id(layer) in self.converted for layer in _all_layers(model)):
+        if not any(layer in self.converted for layer in paths(model)):
             return self.copies.call(model, *args, **kwargs)
         nested = keras.Model([*inputs, inner_context], outputs, name=model.name)
-        self.converted[id(model)] = nested
+        self.converted[model] = nested
         return _call(nested, context, args, kwargs)
 
     def _counterpart(self, stock: keras.layers.Layer) -> keras.layers.Layer:

@@ -1,21 +1,48 @@
-"""Walking a model's graph to build another one."""
+"""Walking a model: the layers inside it at any depth, and the operations of its graph."""
 
+import math
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import keras
 
-from ..._utils.aliases import Args, Kwargs, Nested
-from ..._utils.tensors import Tensor
-from ...models.sequential import Sequential
-from ..copying import copy_state
+from .._utils.aliases import Args, Kwargs, Nested
+from .._utils.keras_private import sublayers
+from .._utils.tensors import Tensor
+from ..models.sequential import Sequential
 
 # What flows along a graph's edges: Keras tensors or, where a walk has them, their values.
 Values: TypeAlias = Nested[Tensor]
 # Given an operation and its arguments in the new graph, returns its outputs there.
 Visit: TypeAlias = Callable[[keras.Operation, Args, Kwargs], Values]
 
-_Structure = TypeVar("_Structure")
+
+def children(layer: keras.Layer) -> list[keras.Layer]:
+    return layer.layers if isinstance(layer, keras.Model) else sublayers(layer)
+
+
+def paths(layer: keras.Layer) -> dict[keras.Layer, str]:
+    """Each layer once, outermost first, with the names that lead to it from this one."""
+    found = {layer: layer.name}
+
+    def enter(parent: keras.Layer, prefix: str) -> None:
+        for child in children(parent):
+            if child not in found:
+                found[child] = prefix + child.name
+                enter(child, f"{found[child]}/")
+
+    enter(layer, "")
+    return found
+
+
+def own_weights(layer: keras.Layer) -> list[keras.Variable]:
+    inner = {id(weight) for child in children(layer) for weight in child.weights}
+    return [weight for weight in layer.weights if id(weight) not in inner]
+
+
+def weight_count(*layers: keras.Layer) -> int:
+    """How many numbers these layers hold. A shared weight counts once."""
+    return sum({id(w): math.prod(w.shape) for layer in layers for w in layer.weights}.values())
 
 
 def graph_of(model: keras.Model) -> keras.Model | None:
@@ -63,37 +90,10 @@ def replay(graph: keras.Model, inputs: list[Tensor], visit: Visit) -> Values:
     trace = keras.models.clone_model(graph, clone_function=lambda op: op, call_function=record)
     values = {id(old): new for old, new in zip(trace.inputs, inputs, strict=True)}
 
-    def translated(structure: _Structure) -> _Structure:
+    def translated(structure: Any) -> Any:
         return keras.tree.map_structure(lambda x: values.get(id(x), x), structure)
 
     for operation, args, kwargs, outputs in calls:
         results = keras.tree.flatten(visit(operation, translated(args), translated(kwargs)))
         values.update(zip(map(id, keras.tree.flatten(outputs)), results, strict=True))
     return translated(trace.output)
-
-
-class Copies:
-    """Makes one independent copy of each operation, so that shared layers stay shared."""
-
-    def __init__(self, trainable: bool = True) -> None:
-        self._trainable = trainable
-        self._copies: dict[int, keras.Operation] = {}
-
-    def call(self, operation: keras.Operation, *args: Any, **kwargs: Any) -> Values:
-        if id(operation) in self._copies:
-            return self._copies[id(operation)](*args, **kwargs)
-        if not isinstance(operation, keras.layers.Layer):
-            return operation(*args, **kwargs)
-        copy = self._copies[id(operation)] = self._unweighted(operation)
-        if operation.weights and not self._trainable:
-            copy.trainable = False
-        outputs = copy(*args, **kwargs)
-        copy_state(operation, copy)
-        return outputs
-
-    @staticmethod
-    def _unweighted(layer: keras.layers.Layer) -> keras.layers.Layer:
-        if isinstance(layer, keras.layers.Lambda):
-            # It has no weights to keep apart, and its config is marshalled code.
-            return layer
-        return type(layer).from_config(layer.get_config())

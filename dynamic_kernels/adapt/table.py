@@ -3,8 +3,8 @@
 import numpy as np
 from keras import ops
 
-from ..._utils import checks
-from ..._utils.tensors import Shape, Tensor, read, to_numpy
+from .._utils import checks
+from .._utils.tensors import Shape, Tensor, read, to_numpy
 
 
 def numbers_of_ids(ids: Tensor, table: Tensor) -> Tensor:

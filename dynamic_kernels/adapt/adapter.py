@@ -9,13 +9,13 @@ import numpy as np
 from keras import ops
 from numpy.typing import ArrayLike
 
-from ..._utils import checks
-from ..._utils.aliases import Config, Kwargs, Masks, Nested
-from ..._utils.registration import register
-from ..._utils.tensors import Shape, Tensor, to_numpy
-from ...layers.base import starting_at
-from ...layers.pair import mask_of_x
-from ..nesting import weight_count
+from .._utils import checks
+from .._utils.aliases import Config, Kwargs, Masks, Nested
+from .._utils.registration import register
+from .._utils.tensors import Shape, Tensor, to_numpy
+from ..layers.base import starting_at
+from ..layers.pair import mask_of_x
+from .walking import weight_count
 from . import contexts
 from .choosing import Pick, candidates, chosen_places, named, refuse_unsupported
 from .directions import leading_svd

@@ -6,13 +6,13 @@ import keras
 import numpy as np
 from keras import ops
 
-from ..._utils.aliases import Args, Config, Kwargs, Nested
-from ..._utils.tensors import Tensor, read, to_numpy
-from ...core.kernel import FactoredKernel, Layout
-from ...layers.base import FactoredLayer
-from ...layers.bidirectional import Bidirectional
-from ...layers.film import FiLM
-from ...layers.pair import mask_of_x
+from .._utils.aliases import Args, Config, Kwargs, Nested
+from .._utils.tensors import Tensor, read, to_numpy
+from ..core.kernel import FactoredKernel, Layout
+from ..layers.base import FactoredLayer
+from ..layers.bidirectional import Bidirectional
+from ..layers.film import FiLM
+from ..layers.pair import mask_of_x
 from .counterparts import matched, shared_config
 from .masks import mask_of, with_mask
 

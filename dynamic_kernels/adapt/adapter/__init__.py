@@ -1,1 +1,0 @@
-"""A context for any model: its kernels are steered from outside."""

@@ -1,1 +1,0 @@
-"""Conversion between models of stock Keras layers and models of dynamic ones."""

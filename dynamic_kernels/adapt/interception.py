@@ -1,0 +1,215 @@
+"""Making some weights differ from sample to sample, for one thread's call only.
+
+Keras has no hooks, and a block may read a kernel without calling its layer. So while any adapter is
+at work, Keras' operations are wrapped. Each looks up the calling thread's scope, which for other
+threads is nothing. A weight that is read in any other way is noted: it would be steered in part.
+"""
+
+import contextlib
+import functools
+import inspect
+import itertools
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import Any
+from unittest.mock import patch
+
+import keras
+from keras import ops
+
+from .._utils.keras_private import backend_module_of, posing_as_variable
+from .._utils.tensors import Tensor
+from .sites import Kernel, Site
+from .views import OTHER_USE, KernelView, Unsteerable, View
+
+# For each operation that a view stands in for, the places where it takes the weight.
+_PLACES = {
+    **dict.fromkeys(("cast", "convert_to_tensor", "reshape", "transpose", "swapaxes"), (0,)),
+    **dict.fromkeys(("split", "take", "__getitem__"), (0,)),
+    **dict.fromkeys(("matmul", "conv", "conv_transpose", "depthwise_conv"), (1,)),
+    **{"einsum": (2,), "add": (0, 1)},
+}
+_FUSED = ("lstm", "gru", "bidirectional_lstm", "bidirectional_gru")
+
+
+@dataclass
+class Record:
+    """One call's findings. Without `rearranging`, no view is handed out in a weight's place."""
+
+    left_out: dict[Site, str] = field(default_factory=dict)
+    used: set[Site] = field(default_factory=set)
+    rearranging: bool = True
+    # By the id of a variable, which is kept alive beside its view.
+    views: dict[int, tuple[keras.Variable, View]] = field(default_factory=dict)
+
+    def hold(self, site: Site) -> None:
+        view = (KernelView if isinstance(site, Kernel) else View)(site, site.variable)
+        self.views.setdefault(id(site.variable), (site.variable, view))
+
+
+@dataclass
+class Scope:
+    """Of nested adapters, the outermost is merged first, so it acts closest to the kernel."""
+
+    sites: list[Site]
+    numbers: Tensor
+    record: Record
+    outer: "Scope | None" = field(default_factory=lambda: _scope.get())
+
+    def __post_init__(self) -> None:
+        # One split has a cheaper gradient than many slices.
+        cuts = list(itertools.accumulate(site.width for site in self.sites))[:-1]
+        parts = ops.split(self.numbers, cuts, axis=1) if cuts else [self.numbers]
+        self.parts = dict(zip(self.sites, parts, strict=True))
+
+    def run(self, name: str, view: View, *args: Any, **kwargs: Any) -> Any:
+        if not hasattr(view, name):
+            raise Unsteerable(OTHER_USE)
+        with _entered(self.outer):
+            result = getattr(replace(view, numbers=self.parts[view.site]), name)(*args, **kwargs)
+        if isinstance(result, list):
+            return [self._posing(each) for each in result]
+        if isinstance(result, View):
+            return self._posing(result)
+        self.record.used.add(view.site)
+        return result
+
+    def _posing(self, view: View) -> keras.Variable:
+        if not self.record.rearranging:
+            raise Unsteerable(OTHER_USE)
+        variable = posing_as_variable(view.plain)
+        self.record.views[id(variable)] = variable, view
+        return variable
+
+
+_scope: ContextVar[Scope | None] = ContextVar("scope", default=None)
+_lock, _wrapped, _users = threading.Lock(), contextlib.ExitStack(), 0
+
+
+def _scopes() -> Iterator[Scope]:
+    scope = _scope.get()
+    while scope:
+        yield scope
+        scope = scope.outer
+
+
+@contextlib.contextmanager
+def _entered(scope: Scope | None) -> Iterator[None]:
+    token = _scope.set(scope)
+    try:
+        yield
+    finally:
+        _scope.reset(token)
+
+
+@contextlib.contextmanager
+def intercepted(scope: Scope | None) -> Iterator[None]:
+    """With None, the weights are plain again."""
+    global _users
+    with _lock:
+        if not _users:
+            for owner, name, wrapper in _wrappers():
+                _wrapped.enter_context(patch.object(owner, name, wrapper))
+        _users += 1
+    try:
+        with _entered(scope):
+            yield
+    finally:
+        with _lock:
+            _users -= 1
+            if not _users:
+                _wrapped.close()
+
+
+def _wrappers() -> Iterator[tuple[object, str, object]]:
+    def around(owner: Any, name: str, wrapper: Callable[..., Any]) -> tuple[object, str, object]:
+        stock = getattr(owner, name)
+
+        @functools.wraps(stock)
+        def wrapped(*args: Any, **kwargs: Any) -> Any:
+            return (functools.partial(wrapper, stock) if _scope.get() else stock)(*args, **kwargs)
+
+        return owner, name, wrapped
+
+    for name in (*_PLACES, *_FUSED, "separable_conv"):
+        owner = keras.Variable if name == "__getitem__" else backend_module_of(name)
+        if owner is not None:
+            yield around(owner, name, functools.partial(_operation, name))
+    yield keras.Variable, "value", property(functools.partial(_value, keras.Variable.value.fget))
+    # Each of these runs a function again later, or reuses its trace, beyond the scope's reach.
+    for module, name, wrapper in {
+        "torch": [("torch.utils.checkpoint", "checkpoint", _checkpoint)],
+        "jax": [("jax._src.ad_checkpoint", "_trace_to_jaxpr", _traced_anew)],
+        "tensorflow": [
+            ("tensorflow.python.ops.custom_gradient", f"_{mode}_mode_decorator", _recomputed)
+            for mode in ("eager", "graph")
+        ],
+    }[keras.backend.backend()]:
+        if module in sys.modules:
+            yield around(sys.modules[module], name, wrapper)
+
+
+def _operation(name: str, stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    for scope in _scopes():
+        views, operands = scope.record.views, (*args, *kwargs.values())
+        if not (places := [place for place, arg in enumerate(operands) if id(arg) in views]):
+            continue
+        if name in _FUSED:
+            raise NotImplementedError  # Keras then runs the cell step by step
+        if name == "separable_conv":
+            x, depthwise, pointwise, *options = args
+            h = ops.depthwise_conv(x, depthwise, *options)
+            return ops.conv(h, pointwise, data_format=options[2])
+        place, view = places[0], views[id(operands[places[0]])][1]
+        try:
+            if len(places) > 1 or place not in _PLACES[name] or len(args) > 3 and name == "einsum":
+                raise Unsteerable(OTHER_USE)
+            return scope.run(name, view, *args[:place], *args[place + 1 :], **kwargs)
+        except Unsteerable as reason:
+            scope.record.left_out.setdefault(view.site, str(reason))
+            break
+    return stock(*args, **kwargs)
+
+
+def _value(stock: Callable[[keras.Variable], Tensor], variable: keras.Variable) -> Tensor:
+    for scope in _scopes():
+        if id(variable) in scope.record.views:
+            scope.record.left_out.setdefault(scope.record.views[id(variable)][1].site, OTHER_USE)
+    value = stock(variable)
+    return value.value if isinstance(value, keras.Variable) else value
+
+
+def _resumable(function: Callable[..., Any]) -> tuple[Callable[..., Any], list[Tensor]]:
+    """The function in this scope whenever it runs, and the numbers to pass before its arguments."""
+    scopes = list(_scopes())[::-1]
+
+    def resumed(*args: Any, **kwargs: Any) -> Any:
+        inner = None
+        for scope, numbers in zip(scopes, args, strict=False):
+            inner = replace(scope, numbers=numbers, outer=inner)
+        with intercepted(inner):
+            return function(*args[len(scopes) :], **kwargs)
+
+    return resumed, [scope.numbers for scope in scopes]
+
+
+def _checkpoint(stock: Callable[..., Any], function: Any, *args: Any, **kwargs: Any) -> Any:
+    resumed, numbers = _resumable(function)
+    return stock(resumed, *numbers, *args, **kwargs)
+
+
+def _traced_anew(stock: Callable[..., Any], function: Any, *args: Any) -> Any:
+    return stock(functools.partial(function), *args)
+
+
+def _recomputed(stock: Callable[..., Any], function: Any, args: Any, kwargs: Any) -> Any:
+    """`recompute_grad` is a custom gradient, which reaches nothing but its arguments."""
+    if not getattr(function, "__qualname__", "").startswith("recompute_grad."):
+        return stock(function, args, kwargs)
+    forward = inspect.getclosurevars(function).nonlocals["f"]
+    resumed, numbers = _resumable(functools.partial(forward, **kwargs))
+    with _entered(None):
+        return keras.remat(resumed)(*numbers, *args)

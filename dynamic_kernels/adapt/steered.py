@@ -1,0 +1,160 @@
+"""A base with its steered weights: calling it on a batch of numbers, or folding one row in."""
+
+import contextlib
+import itertools
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from .._utils.aliases import Kwargs
+from .._utils.checks import listed
+from .._utils.tensors import Tensor, to_numpy
+from .copying import Copies, rebuilt
+from .interception import Record, Scope, intercepted
+from .sites import Kernel, Site
+from .walking import Values, paths
+
+
+class SteeredBase:
+    """`left_out` gives the reason for each site that can be neither steered nor merged.
+
+    A trace of the base finds those. `example` then holds the shapes of its arguments.
+    """
+
+    def __init__(self, base: keras.Layer) -> None:
+        self.base = base
+        self.sites: list[Site] = []
+        self.left_out: dict[Site, str] = {}
+        self.example: tuple[Values, Kwargs] | None = None
+
+    @property
+    def width(self) -> int:
+        return sum(site.width for site in self.sites)
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [site for site in self.sites if isinstance(site, Kernel)]
+
+    def _scope(self, numbers: Tensor, record: Record) -> Scope:
+        for site in self.sites:
+            if site not in self.left_out:
+                record.hold(site)
+        return Scope(self.sites, numbers, record)
+
+    @contextlib.contextmanager
+    def steering(self, numbers: Tensor) -> Iterator[None]:
+        record = Record()
+        with intercepted(self._scope(numbers, record)):
+            yield
+        if record.left_out:
+            raise ValueError(
+                "An adapter must be able to follow every use of a weight that it steers. Choose "
+                f"`layers` without these. Received: {self._described(record.left_out)}"
+            )
+
+    def _described(self, reasons: dict[Site, str]) -> str:
+        where = paths(self.base)
+        return listed([f"{where[s.layer]}/{s.variable.name} ({why})" for s, why in reasons.items()])
+
+    def refuse_quantized(self, layers: list[keras.Layer]) -> None:
+        if quantized := list(dict.fromkeys(each for each in layers if each.quantization_mode)):
+            raise ValueError(
+                "An adapter cannot steer a quantized layer. Adapt the float model, and quantize "
+                f"`adapter.merged(c)`. Received: {quantized[0].quantization_mode} in "
+                + listed([paths(self.base)[layer] for layer in quantized])
+            )
+
+    def survey(self, x: Values = None, kwargs: Kwargs | None = None) -> None:
+        """Find `left_out`, once. Without x, that takes a base that knows its inputs."""
+        if x is None and (inputs := getattr(self.base, "inputs", None)):
+            x = self.base.input if isinstance(self.base, keras.Function) else inputs[0]
+        if self.example is not None or x is None:
+            return
+        example = keras.tree.map_structure(_symbolic, (x, kwargs or {}))
+        if (record := self._traced(self.base, example)) is not None:
+            unread = dict.fromkeys(set(self.sites) - record.used, "never used")
+            reasons = unread | record.left_out
+            left_out = {site: reasons[site] for site in self.sites if site in reasons}
+            if len(left_out) == len(self.sites):
+                raise ValueError(
+                    "The base must use a weight in a way that can be steered. "
+                    f"Received: {self._described(left_out)}"
+                )
+            if left_out:
+                message = f"The adapter leaves these weights out: {self._described(left_out)}"
+                warnings.warn(message, stacklevel=2)
+            self.left_out = left_out
+        self.example = example
+
+    def _traced(self, model: keras.Layer, example: tuple[Values, Kwargs]) -> Record | None:
+        """On a batch size that no other axis has: a real one may be unknown, or match by luck."""
+        tensors = [x for x in keras.tree.flatten(example) if isinstance(x, keras.KerasTensor)]
+        sizes = {size for x in (*tensors, *model.weights) for size in x.shape}
+        odd = next((size for size in (13, 17, 19, 23, 29, 31) if size not in sizes), 37)
+        given = tensors[0].shape[0] if tensors else None
+        # Code may fail on another batch size, on a short input, or on a view of a weight.
+        batches, lengths = (odd, *filter(None, [given])), (8, 64) if None in sizes else (8,)
+        for batch, length, rearranging in itertools.product(batches, lengths, (True, False)):
+            record = Record(rearranging=rearranging)
+
+            def run(x: Values, kwargs: Kwargs, batch: int = batch, record: Record = record) -> Any:
+                numbers = ops.zeros((batch, self.width), self.kernels[0].s.dtype)
+                with intercepted(self._scope(numbers, record)):
+                    return as_tensors(model(x, **kwargs))
+
+            def sized(x: Any, batch: int = batch, length: int = length) -> Any:
+                if not isinstance(x, keras.KerasTensor) or not x.shape:
+                    return x
+                first = batch if x.shape[0] in (given, None) else x.shape[0]
+                return keras.KerasTensor((first, *(n or length for n in x.shape[1:])), x.dtype)
+
+            # Any fault of the base's own shows in the real call.
+            with contextlib.suppress(Exception), intercepted(None):
+                _Traced(run).compute_output_spec(*keras.tree.map_structure(sized, example))
+                return record
+        return None
+
+    def merged(self, numbers: np.ndarray) -> keras.Layer:
+        self.survey()
+        copies = Copies(trainable=False)
+        try:
+            copy = rebuilt(self.base, lambda: copies.of(self.base))
+            stale = self._traced(copy, self.example) if self.example else None
+            if stale and (tied := [*stale.used, *stale.left_out]):
+                raise ValueError(self._described(dict.fromkeys(tied, "a function holds it")))
+        except (NotImplementedError, TypeError, ValueError) as error:
+            raise ValueError(
+                "`merged` must copy the base. Give each custom layer a `get_config` and a `build` "
+                "that Keras can save and load it with, and let it hold the layers whose weights "
+                f"it reads. Received: {self.base!r}, where: {error}"
+            ) from error
+        cuts = np.cumsum([site.width for site in self.sites])[:-1]
+        for site, part in zip(self.sites, np.split(numbers, cuts), strict=True):
+            if site not in self.left_out:
+                value = to_numpy(site.variable).astype(part.dtype) + site.step(part)
+                for variable in copies.weights[id(site.variable)].values():
+                    variable.assign(value.astype(variable.dtype))
+        return copy
+
+
+class _Traced(keras.Operation):
+    """A function, for Keras to trace without computing anything."""
+
+    def __init__(self, function: Callable[..., Values]) -> None:
+        super().__init__(name="probe")
+        self.call = function
+
+
+def _symbolic(x: Any) -> Any:
+    if isinstance(x, keras.KerasTensor) or not (ops.is_tensor(x) or isinstance(x, np.ndarray)):
+        return x
+    return keras.KerasTensor([n if isinstance(n, int) else None for n in x.shape], x.dtype)
+
+
+def as_tensors(outputs: Values) -> Values:
+    """A weight that the base returns as it is must count as read."""
+    return keras.tree.map_structure(lambda y: y.value if isinstance(y, keras.Variable) else y, outputs)
