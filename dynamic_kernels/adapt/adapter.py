@@ -1,8 +1,11 @@
 """The adapter: it owns the new weights, and calls the base with its layers intercepted."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+import contextlib
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import keras
 import numpy as np
@@ -10,39 +13,37 @@ from keras import ops
 from numpy.typing import ArrayLike
 
 from .._utils import checks
-from .._utils.aliases import Config, Kwargs, Masks, Nested
+from .._utils.aliases import Config, Kwargs, Masks, Nested, Regularizer
+from .._utils.keras_private import is_eager, stored
 from .._utils.registration import register
 from .._utils.tensors import Shape, Tensor, to_numpy
 from ..layers.base import starting_at
-from ..layers.pair import mask_of_x
-from .walking import weight_count
-from . import contexts
-from .choosing import Pick, candidates, chosen_places, named, refuse_unsupported
-from .directions import leading_svd
-from .sites import Site, site_of
-from .steered import SteeredBase, differ, shape_of
-from .steering import Steering
-
-# Ids pass through float32, which holds every whole number up to this one.
-_MOST_CONTEXTS = 2**24
-
-_Part = TypeVar("_Part")
+from ..layers.migration import Store, widened
+from ..layers.pair import mask_of_x, split
+from . import guards, identity, table
+from .choosing import Picks
+from .generation import Generator
+from .sites import Kernel, candidates, chosen_places, in_format_2, sites_of
+from .steered import SteeredBase, as_tensors
+from .views import differ
+from .walking import paths, weight_count
 
 
 @dataclass
 class _Choice:
-    """The chosen layers, and what else a config knows. Names will not do: Keras renumbers them."""
+    """The chosen layers, and what else a config or a sibling knows."""
 
     places: list[int]
-    base_build_config: Config | None = None
-    # Then U, s and V will be read, and need not be computed.
-    in_a_file: bool = False
+    subset: list[int] | None = None
     # Its owner may have thawed it on purpose.
     base_frozen: bool = True
+    base_build_config: Config | None = None
+    # Then U, s and V will be read or copied, and need not be computed.
+    directions_follow: bool = False
 
 
 @register
-class Adapter(keras.Model):
+class Adapter(keras.Model, guards.Guarded):
     """Any built layer or model, steered per sample by a context.
 
     Called on `[x, c]`, it returns what `base(x)` would if each steered layer computed
@@ -59,10 +60,14 @@ class Adapter(keras.Model):
         rank: The most singular values to steer in each kernel.
         layers: Layers, names or regular expressions, or one of these. An expression is sought
             in paths such as `"block_1/attention/query"`. A block stands for all its layers. The
-            default is every `Dense`, `EinsumDense`, `Conv1D`, `Conv2D` and `Conv2DTranspose`.
-        num_contexts: With this, c holds ids, and c Λ is the id's row of Λ. An id outside
-            `range(num_contexts)` gets the base. Without it, c holds vectors.
-        dynamic_bias: Whether a context also moves the bias of each steered layer that has one.
+            default is every dense, convolutional, recurrent and embedding layer of Keras.
+        num_contexts: With this, c holds integer ids, and c Λ is the id's row of Λ. Training an id
+            changes no other. An id outside `range(num_contexts)` gets the base, and training
+            refuses any such id but -1. Without it, c holds vectors.
+        dynamic_bias: Whether a context also moves the bias of each steered layer that has one,
+            recurrent layers aside.
+        context_regularizer: A regularizer for Λ. With ids it is the mean over the batch of each
+            sample's penalty on its own row.
 
     Call arguments:
         - `inputs`: The pair `[x, c]`.
@@ -93,9 +98,10 @@ class Adapter(keras.Model):
         base: keras.Layer,
         *,
         rank: int = 64,
-        layers: Pick | Iterable[Pick] | None = None,
+        layers: Picks = None,
         num_contexts: int | None = None,
         dynamic_bias: bool = False,
+        context_regularizer: Regularizer = None,
         **kwargs: Any,
     ) -> None:
         # Half precision would round ids and tokens. The base casts its own inputs.
@@ -108,19 +114,26 @@ class Adapter(keras.Model):
         self.rank = checks.whole_number("rank", rank)
         if num_contexts is not None:
             num_contexts = checks.whole_number("num_contexts", num_contexts)
-            if num_contexts > _MOST_CONTEXTS:
+            if num_contexts > table.MOST_CONTEXTS:
                 raise ValueError(
-                    f"`num_contexts` must be at most {_MOST_CONTEXTS}. Received: {num_contexts=}"
+                    f"`num_contexts` must be at most {table.MOST_CONTEXTS}. Received: {num_contexts=}"
                 )
         self.num_contexts = num_contexts
-        self.dynamic_bias = checks.one_of("dynamic_bias", dynamic_bias, (True, False))
+        self.dynamic_bias = checks.flag("dynamic_bias", dynamic_bias)
+        self.context_regularizer = keras.regularizers.get(context_regularizer)
         self.base = base
         self._choice = saved or _Choice(chosen_places(base, layers))
         self._steered = SteeredBase(base)
+        self._witness = identity.Witness(self._steered)
+        self._generator: Generator | None = None
+        self._after_loading = _AfterLoading()
+        if num_contexts:
+            self._ids = table.Ids(num_contexts, self._choice.subset)
+            # Compiled code cannot raise, so it notes an unknown id. Keras saves no seed's state.
+            self._strays = keras.random.SeedGenerator(0)
+        guards.install()
         if not saved:
-            self._add_directions()
-            if num_contexts:
-                self._add_context_kernel(num_contexts)
+            self._add_weights()
 
     @property
     def trainable(self) -> bool:
@@ -132,64 +145,58 @@ class Adapter(keras.Model):
         keras.Model.trainable.fset(self, value)
         self.base.trainable = False
 
+    def _add_weights(self, rows: int = 0) -> None:
+        """U, s and V of each kernel in turn, then Λ. That order is part of the saved format."""
+        if not self._steered.sites:
+            self._add_directions()
+        rows = self._ids.size if self.num_contexts else rows
+        if rows and not hasattr(self, "context_kernel"):
+            self.context_kernel = self._weight("context_kernel", (rows, self._steered.width), True)
+            self.context_kernel.rows_apart = bool(self.num_contexts)
+            self.context_kernel.regularizer = (
+                None if self.num_contexts else self.context_regularizer
+            )
+            self.built = True
+
     def _add_directions(self) -> None:
-        """Create U, s and V of each layer in turn. Their order is part of the saved format."""
-        if self._steered.steerings:
-            return
         if not self.base.built:
             # While a model loads, Keras may put off building the base.
             self.base.build_from_config(self._choice.base_build_config)
         everything = candidates(self.base)
         chosen = [everything[place] for place in self._choice.places]
-        refuse_unsupported(self.base, chosen)
-        for index, site in enumerate(map(site_of, chosen)):
-            u, s, v = (
-                self.add_weight(
-                    name=f"{part}_{index}",
-                    shape=value.shape,
-                    initializer=starting_at(np.ascontiguousarray(value)),
-                    trainable=False,
-                    autocast=False,
-                )
-                for part, value in zip("usv", self._directions(site), strict=True)
+        self._steered.refuse_quantized(chosen)
+        for layer in chosen:
+            self._steered.sites += sites_of(layer, self.rank, self.dynamic_bias)
+        for index, kernel in enumerate(self._steered.kernels):
+            shapes = (kernel.rows, kernel.width), (kernel.width,), (kernel.columns, kernel.width)
+            values = [None] * 3 if self._choice.directions_follow else kernel.directions()
+            kernel.u, kernel.s, kernel.v = (
+                self._weight(f"{part}_{index}", shape, False, value)
+                for part, shape, value in zip("usv", shapes, values, strict=True)
             )
-            biased = self.dynamic_bias and site.layer.bias is not None
-            self._steered.steerings.append(Steering(site, u, s, v, biased))
         if self._choice.base_frozen:
             self.base.trainable = False
+        if is_eager() and not self._choice.directions_follow:
+            self._witness.accept()
 
-    def _directions(self, site: Site) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        rank = min(self.rank, site.rows, site.columns)
-        if self._choice.in_a_file:
-            return np.zeros((site.rows, rank)), np.zeros(rank), np.zeros((site.columns, rank))
-        matrix = site.matrix()
-        if not np.isfinite(matrix).all():
-            raise ValueError(
-                "The base's kernels must be finite. "
-                f"Received: NaN or infinity in {named(self.base, [site.layer])}"
-            )
-        return leading_svd(matrix, rank)
+    def _weight(
+        self, name: str, shape: Shape, trainable: bool, value: np.ndarray | None = None
+    ) -> keras.Variable:
+        start = "zeros" if value is None else starting_at(np.ascontiguousarray(value))
+        # Half precision would lose an optimizer's small steps.
+        dtype = "float64" if self.variable_dtype == "float64" else "float32"
+        return self.add_weight(shape, start, dtype, trainable, autocast=False, name=name)
 
     def build(self, input_shape: Sequence[Shape]) -> None:
-        context_shape = _pair(input_shape)[1]
-        self._add_context_kernel(self.num_contexts or contexts.vector_width(context_shape))
+        context_shape = split(self, input_shape)[1]
+        self._add_weights(0 if self.num_contexts else table.vector_width(context_shape))
 
-    def _add_context_kernel(self, rows: int) -> None:
-        """This completes the adapter. With ids, it needs no input shape to get there."""
-        if hasattr(self, "context_kernel"):
-            return
-        self._add_directions()
-        self.context_kernel = self.add_weight(
-            name="context_kernel",
-            shape=(rows, self._steered.width),
-            initializer="zeros",
-            autocast=False,
-        )
-        self.built = True
-
-    def _numbers(self, context: Tensor) -> Tensor:
-        lookup = contexts.numbers_of_ids if self.num_contexts else contexts.numbers_of_vectors
-        return lookup(context, self.context_kernel)
+    def __call__(self, *args: Any, **kwargs: Any) -> Nested[Tensor]:
+        inputs = args[0] if args else kwargs.pop("inputs", None)
+        x, context = split(self, inputs)
+        if self.num_contexts:
+            context = table.exact_ids(context, self.num_contexts)
+        return super().__call__([x, context], *args[1:], **kwargs)
 
     def call(
         self,
@@ -198,23 +205,53 @@ class Adapter(keras.Model):
         mask: Masks = None,
         **kwargs: Any,
     ) -> Nested[Tensor]:
-        x, context = _pair(inputs)
-        if self._steered.uncalled is None:
-            # Keras skips this for a layer that is marked as built, but `export` needs the shapes.
-            self.build(keras.tree.map_structure(shape_of, inputs))
-        numbers, batch = self._numbers(context), keras.tree.flatten(x)[0].shape[0]
-        if differ(batch, numbers.shape[0]):
+        x, context = split(self, inputs)
+        numbers = self._numbers(context, guards.is_training(training))
+        if differ(batch := keras.tree.flatten(x)[0].shape[0], numbers.shape[0]):
             raise ValueError(
                 f"The context must have one row per sample, here {batch}, or one for all. "
                 f"Received: context of shape {tuple(context.shape)}"
             )
-        kwargs = base_arguments(self.base, {**kwargs, "mask": mask})
-        return self._steered.call(x, numbers, training=training, **kwargs)
+        if guards.is_training(training) and self.base.trainable_weights:
+            self._witness.learning = True
+        self._steered.refuse_quantized([site.layer for site in self._steered.sites])
+        if not guards.running.get() and is_eager():
+            self._verify()
+        kwargs = {**base_arguments(self.base, {**kwargs, "mask": mask}), "training": training}
+        self._steered.survey(x, kwargs)
+        with self._steered.steering(numbers):
+            return as_tensors(self.base(x, **kwargs))
+
+    def _numbers(self, context: Tensor, training: bool = False) -> Tensor:
+        if not self.num_contexts:
+            return table.numbers_of_vectors(context, self.context_kernel)
+        numbers, strays = self._ids.numbers(context, self.context_kernel)
+        if training and self.context_kernel.trainable:
+            noted = self._strays.state
+            noted.assign(ops.maximum(noted, ops.cast(strays, noted.dtype)))
+        if self.context_regularizer is not None and self.context_kernel.trainable:
+            rows = ops.cast(ops.shape(numbers)[0], numbers.dtype)
+            self.add_loss(self.context_regularizer(numbers) / rows)
+        return numbers
+
+    def _verify(self, quick: bool = False) -> None:
+        self._steered.refuse_quantized([site.layer for site in self._steered.sites])
+        if self._witness.changed(quick):
+            raise ValueError(f"{identity.CHANGED}. Received: the base '{self.base.name}'")
+        if self.num_contexts:
+            strays = np.max([to_numpy(each) for each in stored(self._strays.state)], axis=0)
+            if strays.any():
+                self._strays.state.assign(np.zeros_like(strays))
+                self._ids.refuse_strays(strays)
+
+    def _refuse_inexact(self, inputs: object) -> None:
+        if self.num_contexts and isinstance(inputs, list | tuple) and len(inputs) == 2:
+            table.exact_ids(inputs[1], self.num_contexts)
 
     def compute_output_spec(
         self, inputs: Sequence[keras.KerasTensor], *args: Any, **kwargs: Any
     ) -> Nested[keras.KerasTensor]:
-        x = _pair(inputs)[0]
+        x = split(self, inputs)[0]
         free = any(None in each.shape[1:] for each in keras.tree.flatten(x))
         if free and isinstance(self.base, keras.Function) and keras.backend.backend() == "jax":
             # JAX cannot trace a slice by a free length, as of position embeddings.
@@ -230,7 +267,7 @@ class Adapter(keras.Model):
         The copy is frozen, like the base, and needs nothing from this package.
 
         Args:
-            c: An id, or a vector if the adapter has no `num_contexts`.
+            c: An id in `range(num_contexts)`, or a vector if the adapter has no ids.
 
         Examples:
             >>> import keras, dynamic_kernels as dk
@@ -239,14 +276,53 @@ class Adapter(keras.Model):
             >>> type(adapter.merged(7)).__name__
             'Sequential'
         """
-        row = contexts.one_row("c", c, 1 if self.num_contexts else None)
-        self._add_context_kernel(self.num_contexts or row.size)
-        return self._steered.merged(self._numbers(ops.convert_to_tensor(row, self.variable_dtype)))
+        with table.exclusive():
+            if self.num_contexts:
+                numbers = table.rows_of(self.context_kernel, [self._row("c", c)])
+            else:
+                self._add_weights((row := table.one_row("c", c)).size)
+                numbers = to_numpy(self._numbers(ops.convert_to_tensor(row, "float64")))
+            self._verify()
+            copy = self._steered.merged(numbers[0])
+        for inner in paths(copy):
+            if isinstance(inner, Adapter):
+                inner._witness.accept(drifted=True)
+        return copy
+
+    def generate(self, prompts: object, ids: ArrayLike, *args: Any, **kwargs: Any) -> Any:
+        """Return what a KerasHub language model generates, with each row in its own context.
+
+        It uses the base's preprocessor and sampler. New ids cause no compilation.
+
+        Args:
+            prompts: What the base's `generate` takes.
+            ids: An id for each prompt, or one for all. Vectors if the adapter has no ids.
+            *args: Passed on to the base's `generate`.
+            **kwargs: The same, such as `max_length`.
+        """
+        if not hasattr(self.base, "generate_step"):
+            raise ValueError(
+                "`generate` needs a whole KerasHub language model as the base, such as a "
+                f"`GPT2CausalLM`. Received: {self.base!r}"
+            )
+        if self.num_contexts:
+            context = ops.convert_to_tensor(table.exact_ids(ids, self.num_contexts))
+        else:
+            context = ops.convert_to_tensor(ids if ops.is_tensor(ids) else np.atleast_2d(ids))
+            self._add_weights(table.vector_width(tuple(context.shape)))
+        with table.exclusive():
+            self._verify(quick=True)
+            self._steered.survey()
+            if self._generator is None or self._generator.sampler is not self.base.sampler:
+                self._generator = Generator(self._steered)
+            numbers = ops.stop_gradient(self._numbers(context))
+            return self._generator.generate(prompts, numbers, *args, **kwargs)
 
     def context_weights(self, i: int) -> np.ndarray:
         """Return the numbers of id `i` as a flat array.
 
-        They suit any adapter of the same base, `rank`, `layers` and `dynamic_bias`.
+        They suit any adapter of the same base, `rank`, `layers` and `dynamic_bias`. Only
+        `save_context` records those.
 
         Args:
             i: An id in `range(num_contexts)`.
@@ -258,11 +334,11 @@ class Adapter(keras.Model):
             >>> adapter.context_weights(7).tolist()
             [0.0, 0.0, 0.0, 0.0]
         """
-        index = self._row(i)
-        return to_numpy(self.context_kernel[index])
+        row = self._row("i", i)
+        return table.rows_of(self.context_kernel, [row])[0]
 
     def set_context_weights(self, i: int, w: ArrayLike) -> None:
-        """Give id `i` the numbers `w`.
+        """Give id `i` the numbers `w`. Other threads may predict or write meanwhile.
 
         Args:
             i: An id in `range(num_contexts)`.
@@ -276,29 +352,145 @@ class Adapter(keras.Model):
             >>> adapter.context_weights(7).tolist()
             [0.5, 0.0, 0.0, -1.0]
         """
-        index = self._row(i)
-        table = to_numpy(self.context_kernel)
-        table[index] = contexts.one_row("w", w, table.shape[1])[0]
-        self.context_kernel.assign(table)
+        row, width = self._row("i", i), self._steered.width
+        earlier = sum(site.width for site in self._steered.sites if in_format_2(site.layer))
+        numbers = table.one_row("w", w, width, earlier or width)
+        table.write(self.context_kernel, [row], widened(numbers, (1, width)))
 
-    def _row(self, i: int) -> int:
+    def save_context(self, i: int, path: str | os.PathLike[str]) -> None:
+        """Write id `i`'s numbers to a safetensors file, with a fingerprint of this adapter.
+
+        Args:
+            i: An id in `range(num_contexts)`.
+            path: The file, such as `"acme.safetensors"`.
+        """
+        with table.exclusive():
+            numbers = self.context_weights(i)
+            self._verify(quick=True)
+            identity.save_numbers(path, numbers, self._fingerprint())
+
+    def load_context(self, i: int, path: str | os.PathLike[str]) -> None:
+        """Give id `i` the numbers in a file, unless they are another base's, or other layers'.
+
+        Args:
+            i: An id in `range(num_contexts)`. It need not be the id that was saved.
+            path: A file that `save_context` wrote.
+        """
+        with table.exclusive():
+            self._row("i", i)
+            self._verify(quick=True)
+            self.set_context_weights(i, identity.load_numbers(path, self._fingerprint()))
+
+    @contextlib.contextmanager
+    def subset(self, ids: Iterable[int]) -> Iterator["Adapter"]:
+        """Lend a small adapter that has only these ids, and take their numbers back at the end.
+
+        Its training step takes no longer for the ids that it lacks. If the block raises, this
+        adapter stays as it was.
+
+        Args:
+            ids: The ids, which may repeat. They keep their numbers in the small adapter.
+
+        Examples:
+            >>> import keras, dynamic_kernels as dk
+            >>> base = keras.Sequential([keras.Input((20,)), keras.layers.Dense(9)])
+            >>> adapter = dk.Adapter(base, rank=4, num_contexts=1000)
+            >>> with adapter.subset([7, 900]) as few:
+            ...     few.set_context_weights(900, [1, 2, 3, 4])
+            >>> adapter.context_weights(900).tolist()
+            [1.0, 2.0, 3.0, 4.0]
+        """
+        given = np.unique(to_numpy(ids) if ops.is_tensor(ids) else list(ids)).tolist()
+        rows = [self._row("ids", i) for i in given or [[]]]
+        few = self._sibling(self.num_contexts, [int(i) for i in given])
+        few.context_kernel.assign(table.rows_of(self.context_kernel, rows))
+        yield few
+        few._verify()
+        table.write(self.context_kernel, rows, table.rows_of(few.context_kernel, range(len(rows))))
+
+    def grown(self, num_contexts: int) -> "Adapter":
+        """Return an adapter of the same base with more ids, and a copy of this one's numbers.
+
+        Args:
+            num_contexts: How many ids it has. The new ones start out as the base.
+
+        Examples:
+            >>> import keras, dynamic_kernels as dk
+            >>> base = keras.Sequential([keras.Input((20,)), keras.layers.Dense(9)])
+            >>> dk.Adapter(base, num_contexts=1000).grown(5000).num_contexts
+            5000
+        """
+        held = self._choice.subset or range(self.num_contexts or 1)
+        self._row("i", held[0])
+        larger = self._sibling(checks.whole_number("num_contexts", num_contexts, self.num_contexts))
+        numbers = table.rows_of(self.context_kernel, np.arange(len(held)))
+        table.write(larger.context_kernel, np.asarray(held), numbers)
+        return larger
+
+    def _sibling(self, num_contexts: int | None, subset: list[int] | None = None) -> "Adapter":
+        choice = replace(self._choice, subset=subset, base_frozen=False, directions_follow=True)
+        shared = ("rank", "dynamic_bias", "context_regularizer")
+        options = {name: getattr(self, name) for name in shared} | {"dtype": self.dtype_policy}
+        sibling = Adapter(self.base, layers=choice, num_contexts=num_contexts, **options)
+        sibling._add_weights()
+        with table.exclusive():
+            self._verify()
+            for ours, theirs in zip(
+                self._steered.directions, sibling._steered.directions, strict=True
+            ):
+                theirs.assign(to_numpy(ours))
+            sibling._witness.accept(self._witness.digest())
+        sibling._choice.directions_follow = False
+        return sibling
+
+    def _row(self, name: str, given: object) -> int:
         if not self.num_contexts:
             raise ValueError(
                 "Only an adapter with `num_contexts` has numbers for each id. "
                 "Received: one whose contexts are vectors"
             )
-        if checks.whole_number("i", i, least=0) >= self.num_contexts:
-            raise ValueError(
-                f"`i` must be below `num_contexts`, {self.num_contexts}. For more ids, make a "
-                f"larger adapter of the same base and copy the numbers over. Received: {i=}"
-            )
-        self._add_context_kernel(self.num_contexts)
-        return int(i)
+        self._add_weights()
+        return self._ids.row(name, given)
+
+    def _fingerprint(self) -> identity.Fingerprint:
+        return {
+            "base": self._witness.digest(),
+            "layers": str(self._choice.places),
+            # A rank above every kernel's own gives the same directions.
+            "rank": str(max(kernel.width for kernel in self._steered.kernels)),
+            "dynamic_bias": str(self.dynamic_bias),
+        }
+
+    def export(
+        self, filepath: Any, format: str = "tf_saved_model", *args: Any, **kwargs: Any
+    ) -> None:
+        """As Keras' own, with named inputs: the base's or `"x"`, then `"context"`.
+
+        Ids are int32, of shape (batch,).
+        """
+        self._verify()
+        self._steered.survey()
+        if len(args) > 1 or kwargs.get("input_signature") or self._steered.example is None:
+            return super().export(filepath, format, *args, **kwargs)
+        x, own = self._steered.example[0], getattr(self.base, "inputs", None) or []
+        if len(own) == len(keras.tree.flatten(x)):
+            inputs = [
+                keras.Input(None, None, t.dtype, batch_shape=t.shape, name=t.name) for t in own
+            ]
+        else:
+            inputs = [
+                keras.Input(t.shape[1:], dtype=t.dtype, name="_".join(map(str, ("x", *path))))
+                for path, t in keras.tree.flatten_with_path(x)
+            ]
+        shape = () if self.num_contexts else (self.context_kernel.shape[0],)
+        context = keras.Input(shape, dtype="int32" if self.num_contexts else None, name="context")
+        pair = [keras.tree.pack_sequence_as(x, inputs), context]
+        return keras.Model(pair, self(pair)).export(filepath, format, *args, **kwargs)
 
     def __repr__(self) -> str:
-        if not hasattr(self, "_steered") or not self._steered.steerings:
+        if not hasattr(self, "_steered") or not self._steered.sites:
             return super().__repr__()
-        layers = self._steered.effective_layers()
+        layers = {k.layer for k in self._steered.kernels if k not in self._steered.left_out}
         share = weight_count(*layers) / weight_count(self.base)
         return (
             f"<Adapter of '{self.base.name}': steers {len(layers)} "
@@ -306,6 +498,57 @@ class Adapter(keras.Model):
             f"{self._steered.width:,} numbers per context"
             f"{'' if self.num_contexts else ' feature'}>"
         )
+
+    def save_own_variables(self, store: dict[str, Any]) -> None:
+        super().save_own_variables(store)
+        if self._witness.changed():
+            # An error would leave half a file in the place of a good one.
+            warnings.warn(f"{identity.CHANGED}. It is saved as it is.", stacklevel=2)
+        if self._steered.sites:
+            ids = {"ids": str(self._choice.subset)}
+            store["fingerprint"] = identity.as_array(self._fingerprint() | ids)
+
+    def load_own_variables(self, store: Store) -> None:
+        """The file holds the base's weights too, which Keras loads after this, whatever happens."""
+        arrays = {key: store[key] for key in store.keys()}  # noqa: SIM118
+        saved = identity.from_array(arrays.pop("fingerprint")) if "fingerprint" in arrays else {}
+        try:
+            if saved and not self._choice.directions_follow:
+                own = self._fingerprint() | {"ids": str(self._choice.subset)}
+                if self.base.trainable_weights:
+                    del own["base"]
+                advice = "To let them replace the base's own, set `adapter.base.trainable` first. "
+                advice *= saved["base"] != own.get("base", saved["base"])
+                identity.refuse_mismatch(saved, own, "The weights", advice)
+            added = [] if saved else self._migrate(arrays)
+            super().load_own_variables(arrays)
+        except ValueError:
+            weights = self.base.get_weights()
+            self._after_loading.job = lambda: self.base.set_weights(weights)
+            raise
+
+        def finish() -> None:
+            for kernel in added:
+                for part, value in zip(
+                    (kernel.u, kernel.s, kernel.v), kernel.directions(), strict=True
+                ):
+                    part.assign(np.ascontiguousarray(value, part.dtype))
+            self._choice.directions_follow = False
+            self._witness.accept(saved.get("base"))
+
+        self._after_loading.job = finish
+
+    def _migrate(self, arrays: dict[str, Any]) -> list[Kernel]:
+        """Give a file of format 2 zeros for the kernels that it lacks, and return those."""
+        kernels = self._steered.kernels
+        added = [kernel for kernel in kernels if not in_format_2(kernel.layer)]
+        if not added or len(arrays) != 1 + 3 * (len(kernels) - len(added)):
+            return []
+        arrays["0"] = widened(arrays["0"], self.context_kernel.shape)
+        self.context_kernel.was_narrower = True
+        for part in self._steered.directions[len(arrays) - 1 :]:
+            arrays[str(len(arrays))] = np.zeros(part.shape, part.dtype)
+        return added
 
     def get_config(self) -> Config:
         # While it writes a file, Keras marks what it has serialized before as shared. Without that
@@ -318,7 +561,9 @@ class Adapter(keras.Model):
             "rank": self.rank,
             "layers": list(self._choice.places),
             "num_contexts": self.num_contexts,
+            "subset": self._choice.subset,
             "dynamic_bias": self.dynamic_bias,
+            "context_regularizer": keras.regularizers.serialize(self.context_regularizer),
         }
 
     @classmethod
@@ -329,9 +574,10 @@ class Adapter(keras.Model):
         base = config["base"]
         config["layers"] = _Choice(
             config["layers"],
+            config.pop("subset", None),
+            config.pop("base_frozen"),
             base.get("build_config"),
-            in_a_file="shared_object_id" in base,
-            base_frozen=config.pop("base_frozen"),
+            directions_follow="shared_object_id" in base,
         )
         config["base"] = keras.saving.deserialize_keras_object(base, custom_objects)
         return cls(**config)
@@ -341,9 +587,20 @@ class Adapter(keras.Model):
         return {"rows": self.context_kernel.shape[0] if hasattr(self, "context_kernel") else 0}
 
     def build_from_config(self, config: dict[str, int]) -> None:
-        self._add_directions()
-        if config["rows"]:
-            self._add_context_kernel(config["rows"])
+        self._add_weights(config["rows"])
+
+
+class _AfterLoading(keras.Operation):
+    """Keras loads an object's private attributes last, so this is its turn after the base's."""
+
+    def __init__(self) -> None:
+        super().__init__(name="after_loading")
+        self.job: Callable[[], None] | None = None
+
+    def load_own_variables(self, store: Store) -> None:
+        job, self.job = self.job, None
+        if job:
+            job()
 
 
 def base_arguments(base: keras.Layer, kwargs: Kwargs) -> Kwargs:
@@ -354,11 +611,3 @@ def base_arguments(base: keras.Layer, kwargs: Kwargs) -> Kwargs:
     if masked and "mask" in base.call_signature_parameters:
         kwargs["mask"] = mask
     return kwargs
-
-
-def _pair(inputs: Sequence[_Part]) -> tuple[_Part, _Part]:
-    """Unpack `[x, context]`, as tensors or as shapes."""
-    if not isinstance(inputs, list | tuple) or len(inputs) != 2 or inputs[1] is None:
-        received = keras.tree.map_structure(lambda x: getattr(x, "shape", x), inputs)
-        raise ValueError(f"Adapter must be called on a pair `[x, context]`. Received: {received}")
-    return inputs[0], inputs[1]

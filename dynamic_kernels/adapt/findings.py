@@ -7,8 +7,8 @@ import numpy as np
 
 from .._utils.checks import listed
 from ..core.kernel import FactoredKernel
-from .walking import weight_count
 from .counterparts import DYNAMIC_FOR
+from .walking import weight_count
 
 _SMALL_SHARE = 0.5
 _MOST_NAMED = 3

@@ -39,6 +39,10 @@ class SteeredBase:
     def kernels(self) -> list[Kernel]:
         return [site for site in self.sites if isinstance(site, Kernel)]
 
+    @property
+    def directions(self) -> list[keras.Variable]:
+        return [part for kernel in self.kernels for part in (kernel.u, kernel.s, kernel.v)]
+
     def _scope(self, numbers: Tensor, record: Record) -> Scope:
         for site in self.sites:
             if site not in self.left_out:
@@ -157,4 +161,6 @@ def _symbolic(x: Any) -> Any:
 
 def as_tensors(outputs: Values) -> Values:
     """A weight that the base returns as it is must count as read."""
-    return keras.tree.map_structure(lambda y: y.value if isinstance(y, keras.Variable) else y, outputs)
+    return keras.tree.map_structure(
+        lambda y: y.value if isinstance(y, keras.Variable) else y, outputs
+    )

@@ -1,27 +1,138 @@
-"""From a batch of ids or vectors to each sample's numbers, cΛ."""
+"""From a batch of ids or vectors to each sample's numbers, and one id's numbers back in."""
 
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Sequence
+
+import keras
 import numpy as np
 from keras import ops
 
 from .._utils import checks
+from .._utils.keras_private import stored
 from .._utils.tensors import Shape, Tensor, read, to_numpy
 
+MOST_CONTEXTS = 2**31 - 1
+# What becomes of an id that is not a whole number of 32 bits. No table has it.
+_NO_ID = -(2**31)
+# Held while a row is read or written.
+lock = threading.RLock()
 
-def numbers_of_ids(ids: Tensor, table: Tensor) -> Tensor:
-    """The ids' rows of the table, and zeros for an id that has none."""
-    if any(size != 1 for size in ids.shape[1:]):
+
+def exclusive() -> contextlib.AbstractContextManager[object]:
+    """On JAX, `predict` and `fit` take the variables away from the model until they end."""
+    return lock if keras.backend.backend() == "jax" else contextlib.nullcontext()
+
+
+def refuse_inexact(dtype: str, count: int) -> None:
+    if dtype == "string":
         raise ValueError(
-            "With `num_contexts`, the context must be one id per sample, of shape (batch,) or "
-            f"(batch, 1). Received: context of shape {tuple(ids.shape)}"
+            "An id must be an integer. Turn names into ids with `keras.layers.StringLookup`, and "
+            "subtract 1, so that an unknown name gets the base. Received: ids that are strings"
         )
-    # A narrow integer cannot be compared with the table's size. A `keras.Input` gives floats.
-    ids = ops.cast(ops.reshape(ids, (-1,)), "float32")
-    known = (ids >= 0) & (ids < table.shape[0]) & (ids == ops.floor(ids))
-    # The reshape makes TensorFlow's gradient dense. Keras' optimizers would square a sparse one
-    # before adding up the samples that share an id.
-    table = ops.reshape(read(table), table.shape)
-    rows = ops.take(table, ops.cast(ops.where(known, ids, 0.0), "int32"), axis=0)
-    return ops.where(ops.expand_dims(known, 1), rows, ops.zeros_like(rows))
+    if count > {"float32": 2**24}.get(dtype, 0 if dtype.endswith("float16") else count):
+        raise ValueError(
+            'Ids must reach the adapter as integers: use `dtype="int32"` for their array and '
+            f"their `keras.Input`. Received: {dtype}, which may have rounded an id to another"
+        )
+
+
+def exact_ids(ids: object, count: int) -> object:
+    """Ids from outside the back end, which would narrow them by wrapping or rounding."""
+    if ops.is_tensor(ids) or isinstance(ids, keras.KerasTensor | keras.Variable):
+        return ids
+    array = np.asarray(ids)
+    refuse_inexact("string" if array.dtype.kind in "OSU" else array.dtype.name, count)
+    wide = array.astype("float64")
+    return np.where((abs(wide) < MOST_CONTEXTS) & (wide == wide.round()), wide, _NO_ID).astype(
+        "int32"
+    )
+
+
+class Ids:
+    """`count` ids, of which `held` lists those with a row in the table, or None if all have one."""
+
+    def __init__(self, count: int, held: Sequence[int] | None) -> None:
+        self.count, self.held = count, held
+        self.size = count if held is None else len(held)
+
+    def numbers(self, ids: Tensor, table: keras.Variable) -> tuple[Tensor, Tensor]:
+        """The ids' rows, or zeros. Then `strays`: two counts that name an id without a row."""
+        if any(size != 1 for size in ids.shape[1:]):
+            raise ValueError(
+                "With `num_contexts`, the context must be one id per sample, of shape (batch,) or "
+                f"(batch, 1). Received: context of shape {tuple(ids.shape)}"
+            )
+        refuse_inexact(dtype := keras.backend.standardize_dtype(ids.dtype), self.count)
+        given = ops.reshape(ids, (-1,))
+        rows = ids = ops.cast(given, "int32")
+        if dtype != "int32":
+            rows = ids = ops.where(ops.cast(ids, dtype) == given, ids, _NO_ID)
+        known = (ids >= 0) & (ids < self.count)
+        if self.held is not None:
+            hits = ops.equal(ids[:, None], ops.convert_to_tensor(self.held, "int32"))
+            known, rows = ops.any(hits, axis=1), ops.argmax(ops.cast(hits, "int32"), axis=1)
+        rows = ops.where(known, rows, 0)
+        with lock:
+            # TensorFlow would otherwise copy a table that has been written to by row.
+            gather = getattr(table.value, "sparse_read", None)
+            found = gather(rows) if gather else ops.take(table, rows, axis=0)
+        beyond = ops.where(known, 0, ops.minimum(ids, MOST_CONTEXTS - 1) + 1)
+        strays = ops.stack([ops.max(beyond, initial=0), ops.max(-beyond, initial=0)])
+        return ops.where(known[:, None], found, ops.zeros_like(found)), strays
+
+    def refuse_strays(self, strays: np.ndarray) -> None:
+        stray = int(strays[0]) - 1 if strays[0] else -int(strays[1]) - 1
+        name = "one that is no 32-bit integer" if stray == _NO_ID else f"id {stray}"
+        raise ValueError(
+            f"Training needs ids {self._range()}. Nothing is learned for another, so give -1 "
+            f"to a sample that belongs to no id. Received: {name}"
+        )
+
+    def row(self, name: str, given: object) -> int:
+        given = to_numpy(given) if ops.is_tensor(given) else given
+        ids = np.ravel(np.asarray(exact_ids(given, self.count)))
+        if len(ids) != 1:
+            raise ValueError(f"`{name}` must be one number. Received: {name}={given!r}")
+        held = range(self.count) if self.held is None else self.held
+        if int(ids[0]) not in held:
+            raise ValueError(f"`{name}` must be an id {self._range()}. Received: {name}={given!r}")
+        return held.index(int(ids[0]))
+
+    def _range(self) -> str:
+        if self.held is None:
+            return f"from 0 to {self.count - 1}; `grown` gives a larger adapter"
+        return f"of the subset, {checks.listed(list(map(str, self.held)))}"
+
+
+def rows_of(table: keras.Variable, rows: Sequence[int]) -> np.ndarray:
+    with lock:
+        value, index = stored(table)[0], ops.convert_to_tensor(rows, "int32")
+        return to_numpy(getattr(value, "sparse_read", value.__getitem__)(index))
+
+
+def write(table: keras.Variable, rows: Sequence[int], numbers: np.ndarray) -> None:
+    """In place, which `keras.ops` cannot do: it would copy the table."""
+    index, values = (
+        ops.convert_to_tensor(rows, "int32"),
+        ops.convert_to_tensor(numbers, table.dtype),
+    )
+    with lock:
+        for value in stored(table):
+            if keras.backend.backend() == "tensorflow":
+                value.scatter_nd_update(index[:, None], values)
+            elif keras.backend.backend() == "torch":
+                value.data[index] = values
+            else:
+                table.assign(_writer_for_jax()(value, index, values))
+
+
+@functools.cache
+def _writer_for_jax() -> Callable[..., Tensor]:
+    import jax
+
+    return jax.jit(lambda table, index, values: table.at[index].set(values), donate_argnums=0)
 
 
 def vector_width(shape: Shape, expected: int | None = None) -> int:
@@ -34,20 +145,22 @@ def vector_width(shape: Shape, expected: int | None = None) -> int:
     return checks.known_width("context", shape, expected)
 
 
-def numbers_of_vectors(vectors: Tensor, kernel: Tensor) -> Tensor:
+def numbers_of_vectors(vectors: Tensor, kernel: keras.Variable) -> Tensor:
     width = vector_width(tuple(vectors.shape), kernel.shape[0])
     return ops.cast(ops.reshape(vectors, (-1, width)), kernel.dtype) @ read(kernel)
 
 
-def one_row(name: str, given: object, size: int | None) -> np.ndarray:
+def one_row(name: str, given: object, *sizes: int) -> np.ndarray:
     """Finite numbers as a batch of one, from any shape with at most one axis longer than 1."""
     try:
         row = np.asarray(to_numpy(given) if ops.is_tensor(given) else given, "float64")
     except (TypeError, ValueError):
         raise ValueError(f"`{name}` must be numeric. Received: {name}={given!r}") from None
-    if row.squeeze().ndim > 1 or size not in (None, row.size):
-        wanted = "one number" if size == 1 else f"a flat array of {size or 'some'} numbers"
-        raise ValueError(f"`{name}` must be {wanted}. Received: {name} of shape {row.shape}")
+    if row.squeeze().ndim > 1 or row.size not in (sizes or [row.size or 1]):
+        raise ValueError(
+            f"`{name}` must be a flat array of {sizes[0] if sizes else 'some'} numbers. "
+            f"Received: {name} of shape {row.shape}"
+        )
     if not np.isfinite(row).all():
         raise ValueError(f"`{name}` must be finite. Received: {name}={given!r}")
     return row.reshape(1, -1)

@@ -166,7 +166,9 @@ class KernelView(View):
             a = ops.reshape(a, (*ops.shape(x)[: len(kept)], self.site.width))
         else:
             rank = unused(given + output)[0]
-            a = ops.einsum(f"{given},{inner}{rank}->{kept}{rank}", x, ops.cast(near.values, h.dtype))
+            a = ops.einsum(
+                f"{given},{inner}{rank}->{kept}{rank}", x, ops.cast(near.values, h.dtype)
+            )
         # The sizes come from `a`: tf2onnx miscompiles a second reshape by a tensor's own shape.
         step = ops.reshape(self._expanded(a, far), (*ops.shape(a)[:-1], *far.values.shape[:-1]))
         if kept + outer != output:

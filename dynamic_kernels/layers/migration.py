@@ -1,6 +1,7 @@
-"""Opening weights that were saved without `bias_kernel` in a layer that has one.
+"""Opening weights of formats 1 and 2, which lack some of the present numbers.
 
-Before 0.3.0 a layer had none by default. Zeros in its place give the saved model's outputs.
+A layer then had no `bias_kernel` by default, and an adapter steered fewer kinds of layer. Zeros in
+their place give the saved model's outputs.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -29,6 +30,14 @@ def with_zeros_for(
     }
 
 
+def widened(saved: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    """With zeros after each row. Any other misfit is left for Keras to report."""
+    saved = np.asarray(saved)
+    if not 0 < saved.ndim == len(shape) or saved.shape[-1] >= shape[-1]:
+        return saved
+    return np.pad(saved, [*[(0, 0)] * (saved.ndim - 1), (0, shape[-1] - saved.shape[-1])])
+
+
 def _was_absent(weight: keras.Variable) -> bool:
     # Keras loads a model's layers before its optimizer.
     return weight.name.endswith("bias_kernel") and not ops.convert_to_numpy(weight).any()
@@ -41,4 +50,10 @@ def load_own_variables(
     """Keras would drop all of an optimizer's saved state for lack of those few arrays."""
     if len(store.keys()) < len(optimizer.variables):
         store = with_zeros_for(slots_of(optimizer, _was_absent), optimizer.variables, store)
+    narrow = slots_of(optimizer, lambda weight: getattr(weight, "was_narrower", False))
+    if narrow and len(store.keys()) == len(optimizer.variables):
+        store = {
+            str(i): widened(store[str(i)], v.shape) if id(v) in map(id, narrow) else store[str(i)]
+            for i, v in enumerate(optimizer.variables)
+        }
     stock(optimizer, store)

@@ -8,7 +8,7 @@ import pytest
 from keras import layers, ops
 
 import dynamic_kernels as dk
-from dynamic_kernels.adapt.adapter import model as adapter_module
+from dynamic_kernels.adapt import sites
 
 from ..dynamic_kernels.helpers import assert_close, normal
 from .helpers import IDS, Block, Tagger, assert_merges, stack, steered, tagger
@@ -27,7 +27,7 @@ def test_a_subclassed_model_is_steered_saved_and_merged(tmp_path, monkeypatch):
     adapter = adapted(base, rank=2, dynamic_bias=True)
     assert_merges(adapter, x)
     adapter.save(tmp_path / "adapter.keras")
-    monkeypatch.delattr(adapter_module, "leading_svd")
+    monkeypatch.delattr(sites, "leading_svd")
     classes = {"Tagger": Tagger, "Block": Block}
     loaded = keras.saving.load_model(tmp_path / "adapter.keras", classes)
     assert_close(loaded([x, IDS]), adapter([x, IDS]), 0)

@@ -135,7 +135,7 @@ def ready(model):
 def inputs_for(name, samples=8, length=None):
     case = CASES[name]
     shape = (length, *case.shape[1:]) if length and len(case.shape) > 1 else case.shape
-    ids = np.arange(samples, dtype="float32")[:, None] % 3
+    ids = np.arange(samples, dtype="float32")[:, None] % 3 - 1
     context = ids if case.takes_ids else normal(samples, 3)
     return [normal(samples, *shape), context][: 1 + case.takes_context]
 

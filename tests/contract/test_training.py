@@ -4,7 +4,7 @@ import pytest
 from keras import ops, optimizers
 
 import dynamic_kernels as dk
-from dynamic_kernels.adapt.nesting import all_layers
+from dynamic_kernels.adapt.walking import paths
 
 from ..dynamic_kernels.autodiff import BACKEND, compiled, gradient, with_weights
 from ..dynamic_kernels.helpers import assert_close
@@ -86,7 +86,7 @@ def stepped(name, optimizer, data, weights, batch_size=4, **options):
         model.layers[-1].regroup()
         # A regroup or a new threshold would make the second half of a batch differ.
         model.layers[-1].regroup_every = model.layers[-1].target_read = None
-    for layer in all_layers(model):
+    for layer in paths(model):
         if isinstance(layer, dk.ContextEncoder):
             layer.adapt(inputs_for(name)[-1])  # or its range would differ between the halves
     model.compile(optimizer, "mse", **EAGER)

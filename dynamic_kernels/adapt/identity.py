@@ -1,0 +1,135 @@
+"""Which base an adapter's numbers belong to: noticing that it has changed, and naming it."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TypeAlias
+
+import keras
+import numpy as np
+
+from .._utils.keras_private import stored
+from .._utils.tensors import to_numpy
+from .steered import SteeredBase
+
+Fingerprint: TypeAlias = dict[str, str]
+
+_SAMPLES_PER_WEIGHT = 1024
+# A quick look, before work that may take a millisecond, is at no more weights than this.
+_FEW = 8
+_MEANINGS = {
+    "base": "a base with other weights",
+    "layers": "other `layers`",
+    "rank": "another `rank`",
+    "dynamic_bias": "another `dynamic_bias`",
+    "ids": "another subset of ids",
+}
+CHANGED = (
+    "The base's weights have changed since the adapter took its directions from them, so its "
+    "numbers no longer mean what they did. Put the weights back, or make a new adapter"
+)
+
+
+class Witness:
+    """Remembers an even sample of each of the base's weights."""
+
+    def __init__(self, steered: SteeredBase) -> None:
+        self._steered = steered
+        self._samples: dict[int, bytes] = {}
+        self._digest: str | None = None
+        # The base is training through this adapter, and whether it ever has.
+        self.learning = self._drifted = False
+
+    def _singular_values(self) -> list[keras.Variable]:
+        return [kernel.s for kernel in self._steered.kernels]
+
+    def accept(self, digest: str | None = None, drifted: bool = False) -> None:
+        variables = [*self._steered.base.weights, *self._singular_values()]
+        self._samples = {id(variable): _sample(variable) for variable in variables}
+        self._digest, self._drifted = digest, drifted
+
+    def changed(self, quick: bool = False) -> bool:
+        """Weights that came with directions of their own, as by `set_weights`, are no change."""
+        base = self._steered.base
+        if self.learning:
+            self.learning = bool(base.trainable_weights)
+            self.accept(drifted=True)
+        elif self._differ(base.weights[:: 1 + len(base.weights) // _FEW if quick else 1]):
+            if self._samples and not self._differ(self._singular_values()):
+                return True
+            self.accept()
+        return False
+
+    def _differ(self, variables: Sequence[keras.Variable]) -> bool:
+        # A weight that is new, such as LoRA's, is watched from now on.
+        now = {id(variable): _sample(variable) for variable in variables}
+        return not self._samples or any(self._samples.setdefault(k, v) != v for k, v in now.items())
+
+    def digest(self) -> str:
+        """Of all the base's weights, and of the directions if they no longer follow from those."""
+        changed = self.changed()
+        if self._digest and not changed:
+            return self._digest
+        extra = self._singular_values() if changed or self._drifted else []
+        total = hashlib.sha256()
+        for variable in [*self._steered.base.weights, *extra]:
+            total.update(str(tuple(variable.shape)).encode())
+            total.update(np.ascontiguousarray(to_numpy(stored(variable)[0]), "<f4"))
+        if not changed:
+            self._digest = total.hexdigest()
+        return total.hexdigest()
+
+
+def _sample(variable: keras.Variable) -> bytes:
+    index, room = [], _SAMPLES_PER_WEIGHT
+    for left, size in reversed(list(enumerate(variable.shape, 1))):
+        count = max(1, min(size, round(room ** (1 / left))))
+        index.insert(0, slice(None, None, -(-size // count) or 1))
+        room //= count
+    return to_numpy(stored(variable)[0][tuple(index)]).tobytes()
+
+
+def refuse_mismatch(
+    saved: Mapping[str, str], own: Fingerprint, what: str, advice: str = ""
+) -> None:
+    if wrong := [
+        meaning for key, meaning in _MEANINGS.items() if key in own and saved.get(key) != own[key]
+    ]:
+        raise ValueError(
+            f"{what} must come from an adapter like this one. {advice}"
+            f"Received: those of one with {' and '.join(wrong)}"
+        )
+
+
+def as_array(fingerprint: Fingerprint) -> np.ndarray:
+    return np.frombuffer(json.dumps(fingerprint).encode(), "uint8")
+
+
+def from_array(array: np.ndarray) -> Fingerprint:
+    return json.loads(np.asarray(array).tobytes())
+
+
+def save_numbers(path: str | os.PathLike[str], numbers: np.ndarray, own: Fingerprint) -> None:
+    """A reader sees the old file or the new, never a part."""
+    from safetensors.numpy import save
+
+    with TemporaryDirectory(dir=Path(path).parent) as folder:
+        (draft := Path(folder, "draft")).write_bytes(save({"numbers": numbers}, own))
+        draft.replace(path)
+
+
+def load_numbers(path: str | os.PathLike[str], own: Fingerprint) -> np.ndarray:
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(path, "numpy") as file:
+            saved, numbers = file.metadata() or {}, file.get_tensor("numbers")
+    except (SafetensorError, TypeError) as error:
+        raise ValueError(
+            f"The file must be one that `save_context` wrote. Received: {path} ({error})"
+        ) from None
+    refuse_mismatch(saved, own, f"The numbers in {path}")
+    return numbers
