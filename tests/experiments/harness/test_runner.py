@@ -127,8 +127,8 @@ def test_other_peoples_files_are_not_overwritten(args, name):
 def test_a_later_format_is_refused(args):
     run_grid(args, RUNS, score)
     path = args.out / "experiment.json"
-    path.write_text(json.dumps({**json.loads(path.read_text()), "format": 3}))
-    with pytest.raises(InputError, match="format 3"):
+    path.write_text(json.dumps({**json.loads(path.read_text()), "format": 99}))
+    with pytest.raises(InputError, match="format 99"):
         run_grid(args, RUNS, never)
 
 
