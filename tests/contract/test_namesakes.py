@@ -12,7 +12,7 @@ from keras import constraints, initializers, regularizers
 import contextual_neurons as cn
 import dynamic_kernels as dk
 
-from ..dynamic_kernels.helpers import assert_close, normal
+from ..dynamic_kernels.helpers import assert_close, normal, transposes_plainly_only
 
 PUBLIC = [getattr(package, name) for package in (dk, cn) for name in package.__all__]
 WITHOUT_NAMESAKE = (dk.Adapter, dk.ContextEncoder, dk.DynamicMLP, dk.FiLM, dk.Sequential)
@@ -94,13 +94,16 @@ def make(kind, **options):
 def run(layer):
     """The outputs for one input, with a context where the layer takes one."""
     name = type(layer).__name__
-    x = normal(2, *[4] * axes_of(type(layer)), 4)
+    x, c = normal(2, *[4] * axes_of(type(layer)), 4), normal(2, 2)
+    if "Transpose" in name and transposes_plainly_only():
+        unusual = layer.data_format == "channels_first" or max(layer.dilation_rate) > 1
+        x, c = (keras.KerasTensor(each.shape) if unusual else each for each in (x, c))
     if isinstance(layer, keras.layers.MultiHeadAttention):
         return layer(x, x, training=True)
     steered = name.startswith("Dynamic") or isinstance(layer, dk.Bidirectional)
     if isinstance(layer, dk.DynamicMultiHeadAttention):
-        return layer(x, x, context=normal(2, 2), training=True)
-    return layer([x, normal(2, 2)] if steered else x, training=True)
+        return layer(x, x, context=c, training=True)
+    return layer([x, c] if steered else x, training=True)
 
 
 def shapes(outputs):

@@ -1,3 +1,5 @@
+import functools
+
 import keras
 import numpy as np
 from keras import ops
@@ -36,3 +38,14 @@ def assert_close(actual, expected, tolerance=2e-5):
         ours, theirs = ops.convert_to_numpy(ours), ops.convert_to_numpy(theirs)
         assert ours.shape == theirs.shape
         np.testing.assert_allclose(ours, theirs, atol=tolerance, rtol=tolerance, equal_nan=False)
+
+
+@functools.cache
+def transposes_plainly_only():
+    """On some CPUs, TensorFlow has no dilated or channels-first transposed convolution."""
+    try:
+        keras.layers.Conv2DTranspose(1, 2, dilation_rate=2)(normal(1, 3, 3, 1))
+    except Exception as error:
+        assert "CPU" in str(error)
+        return True
+    return False

@@ -8,7 +8,7 @@ from keras import ops
 import dynamic_kernels as dk
 
 from . import oracle
-from .helpers import MODES, assert_close, normal, stirred, weights_of
+from .helpers import MODES, assert_close, normal, stirred, transposes_plainly_only, weights_of
 
 CONTEXT = normal(3, 2, seed=5)
 MASK = np.array([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0], [0, 1, 0, 1, 0]], bool)
@@ -100,6 +100,8 @@ def test_convolution(name, options, data_format, mode, residual):
     )
     first = data_format == "channels_first"
     given = np.moveaxis(x, -1, 1) if first else x
+    if "Transpose" in name and (first or "dilation_rate" in options) and transposes_plainly_only():
+        pytest.skip("needs oneDNN or a GPU, as Keras' own layer does")
 
     def run():
         y = layer([given, CONTEXT])
