@@ -111,7 +111,7 @@ def posing_as_variable(value: Tensor) -> keras.Variable:
     """A tensor whose every use goes through `Variable.value`."""
     variable, shape = object.__new__(keras.Variable), tuple(value.shape)
     vars(variable).update(_value=value, _shape=shape, _ndim=len(shape), _autocast=False)
-    vars(variable).update(_dtype=backend.standardize_dtype(value.dtype), _trainable=False)
+    vars(variable).update(_dtype=keras.backend.standardize_dtype(value.dtype), _trainable=False)
     vars(variable).update(_name="view", _path="view")
     return variable
 

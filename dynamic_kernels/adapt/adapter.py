@@ -114,10 +114,8 @@ class Adapter(keras.Model, guards.Guarded):
         self.rank = checks.whole_number("rank", rank)
         if num_contexts is not None:
             num_contexts = checks.whole_number("num_contexts", num_contexts)
-            if num_contexts > table.MOST_CONTEXTS:
-                raise ValueError(
-                    f"`num_contexts` must be at most {table.MOST_CONTEXTS}. Received: {num_contexts=}"
-                )
+            if num_contexts > (most := table.MOST_CONTEXTS):
+                raise ValueError(f"`num_contexts` must be at most {most}. Received: {num_contexts}")
         self.num_contexts = num_contexts
         self.dynamic_bias = checks.flag("dynamic_bias", dynamic_bias)
         self.context_regularizer = keras.regularizers.get(context_regularizer)
@@ -185,7 +183,7 @@ class Adapter(keras.Model, guards.Guarded):
         start = "zeros" if value is None else starting_at(np.ascontiguousarray(value))
         # Half precision would lose an optimizer's small steps.
         dtype = "float64" if self.variable_dtype == "float64" else "float32"
-        return self.add_weight(shape, start, dtype, trainable, autocast=False, name=name)
+        return self.add_weight(shape, start, dtype, trainable=trainable, autocast=False, name=name)
 
     def build(self, input_shape: Sequence[Shape]) -> None:
         context_shape = split(self, input_shape)[1]
@@ -224,6 +222,8 @@ class Adapter(keras.Model, guards.Guarded):
 
     def _numbers(self, context: Tensor, training: bool = False) -> Tensor:
         if not self.num_contexts:
+            # Keras calls no `build` on an adapter that was loaded before its first call.
+            self._add_weights(table.vector_width(tuple(context.shape)))
             return table.numbers_of_vectors(context, self.context_kernel)
         numbers, strays = self._ids.numbers(context, self.context_kernel)
         if training and self.context_kernel.trainable:
@@ -280,7 +280,7 @@ class Adapter(keras.Model, guards.Guarded):
             if self.num_contexts:
                 numbers = table.rows_of(self.context_kernel, [self._row("c", c)])
             else:
-                self._add_weights((row := table.one_row("c", c)).size)
+                row = table.one_row("c", c)
                 numbers = to_numpy(self._numbers(ops.convert_to_tensor(row, "float64")))
             self._verify()
             copy = self._steered.merged(numbers[0])
@@ -309,7 +309,6 @@ class Adapter(keras.Model, guards.Guarded):
             context = ops.convert_to_tensor(table.exact_ids(ids, self.num_contexts))
         else:
             context = ops.convert_to_tensor(ids if ops.is_tensor(ids) else np.atleast_2d(ids))
-            self._add_weights(table.vector_width(tuple(context.shape)))
         with table.exclusive():
             self._verify(quick=True)
             self._steered.survey()

@@ -12,7 +12,7 @@ from .steered import SteeredBase
 
 
 class Generator:
-    """Compiles once for a sampler. The numbers are among its inputs, so new ones compile nothing."""
+    """Compiles once for a sampler. The numbers are an input, so new ones compile nothing."""
 
     def __init__(self, steered: SteeredBase) -> None:
         self.steered, self.sampler = steered, steered.base.sampler
@@ -61,5 +61,5 @@ class Generator:
 
 def _miscounted(rows: int, prompts: object) -> ValueError:
     return ValueError(
-        f"`ids` must have one row per prompt, or one for all. Received: {rows} for {prompts} prompts"
+        f"`ids` must have one row per prompt, or one for all. Received: {rows} for {prompts}"
     )

@@ -22,6 +22,7 @@ from keras import ops
 
 from .._utils.keras_private import backend_module_of, posing_as_variable
 from .._utils.tensors import Tensor
+from .copying import is_stock
 from .sites import Kernel, Site
 from .views import OTHER_USE, KernelView, Unsteerable, View
 
@@ -150,6 +151,9 @@ def _wrappers() -> Iterator[tuple[object, str, object]]:
     }[keras.backend.backend()]:
         if module in sys.modules:
             yield around(sys.modules[module], name, wrapper)
+    if keras.backend.backend() == "tensorflow":
+        module = sys.modules["tensorflow.python.eager.polymorphic_function.polymorphic_function"]
+        yield around(module.Function, "__call__", _inlined)
 
 
 def _operation(name: str, stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -203,6 +207,14 @@ def _checkpoint(stock: Callable[..., Any], function: Any, *args: Any, **kwargs: 
 
 def _traced_anew(stock: Callable[..., Any], function: Any, *args: Any) -> Any:
     return stock(functools.partial(function), *args)
+
+
+def _inlined(stock: Callable[..., Any], compiled: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A `tf.function` of the base's own would keep the first context that it was traced with."""
+    function = compiled.python_function
+    if is_stock(function) or (getattr(function, "__module__", "") or "").startswith("tensorflow"):
+        return stock(compiled, *args, **kwargs)
+    return function(*args, **kwargs)
 
 
 def _recomputed(stock: Callable[..., Any], function: Any, args: Any, kwargs: Any) -> Any:

@@ -47,6 +47,6 @@ def forget_pending(optimizer: keras.Optimizer | None) -> None:
     """What the last `fit` accumulated and did not apply would move its ids during the next."""
     optimizer = getattr(optimizer, "inner_optimizer", optimizer)
     for table in trained_variables(optimizer) if optimizer and optimizer.built else ():
-        if getattr(table, "rows_apart", False):
-            if (pending := pending_gradient(optimizer, table)) is not None:
-                pending.assign(ops.zeros_like(pending))
+        pending = pending_gradient(optimizer, table)
+        if pending is not None and getattr(table, "rows_apart", False):
+            pending.assign(ops.zeros_like(pending))

@@ -2,6 +2,8 @@ import keras
 import numpy as np
 from keras import layers, ops
 
+import dynamic_kernels as dk
+
 from ..dynamic_kernels.helpers import assert_close, normal
 
 IDS = np.array([2, 0, 1, 2], "int32")
@@ -11,6 +13,10 @@ def steered(adapter, scale=0.5):
     """Give a built adapter numbers that matter."""
     adapter.context_kernel.assign(scale * normal(*adapter.context_kernel.shape, seed=3))
     return adapter
+
+
+def adapted(base, **options):
+    return steered(dk.Adapter(base, **{"num_contexts": 3, **options}))
 
 
 def assert_merges(adapter, x, tolerance=1e-4):

@@ -33,6 +33,11 @@ def convolution(x, kernel, stride=1, dilation=1):
     return y
 
 
+def grouped(x, kernel, groups):
+    parts = zip(np.split(x, groups, -1), np.split(kernel, groups, -1), strict=True)
+    return np.concatenate([convolution(*part) for part in parts], -1)
+
+
 def transposed_convolution(x, kernel, stride):
     rows, columns, filters, _ = kernel.shape
     y = np.zeros((stride * (len(x) - 1) + rows, stride * (x.shape[1] - 1) + columns, filters))

@@ -5,20 +5,17 @@ from concurrent.futures import ThreadPoolExecutor
 import keras
 import numpy as np
 import pytest
-from keras import layers, ops
+from keras import layers
 
 import dynamic_kernels as dk
 from dynamic_kernels.adapt import sites
 
 from ..dynamic_kernels.helpers import assert_close, normal
-from .helpers import IDS, Block, Tagger, assert_merges, stack, steered, tagger
+from .helpers import IDS, Block, Tagger, adapted, assert_merges, stack, steered, tagger
 
 X = normal(4, 5)
+VALUE = keras.Variable.value
 NAN = keras.initializers.Constant(np.nan)
-
-
-def adapted(base, **options):
-    return steered(dk.Adapter(base, num_contexts=3, **options))
 
 
 @pytest.mark.backend("tensorflow", "torch")  # on JAX, Keras cannot rebuild this class
@@ -32,8 +29,8 @@ def test_a_subclassed_model_is_steered_saved_and_merged(tmp_path, monkeypatch):
     loaded = keras.saving.load_model(tmp_path / "adapter.keras", classes)
     assert_close(loaded([x, IDS]), adapter([x, IDS]), 0)
     assert [weight.name for weight in loaded.trainable_weights] == ["context_kernel"]
-    # Eleven kernels of rank 2. The embedding has 54 of the 495 weights.
-    assert "steers 11 layers, 89.1% of its weights, with 85 numbers per context>" in repr(loaded)
+    # Twelve kernels of rank 2, and 63 numbers in the biases.
+    assert "steers 12 layers, 100.0% of its weights, with 87 numbers per context>" in repr(loaded)
 
 
 class Scaled(keras.Model):
@@ -109,14 +106,22 @@ def test_an_adapter_of_vectors_can_be_saved_before_its_first_call(tmp_path):
 
 
 @pytest.mark.backend("tensorflow")
-def test_an_adapter_exports_by_itself(tmp_path):
+def test_an_exported_adapter_has_named_inputs_and_integer_ids(tmp_path):
     import tensorflow as tf
 
-    adapter, inputs = adapted(stack()), [X, IDS.astype("float32")]
-    expected = adapter(inputs)
-    adapter.export(str(tmp_path), verbose=False)
-    served = tf.saved_model.load(str(tmp_path))
-    assert_close(served.serve(inputs), expected)
+    scan = keras.Input((5,), name="scan")
+    tagging, tokens = tagger()
+    for base, x, named in (
+        (keras.Model(scan, stack()(scan)), X, {"scan": X}),
+        (tagging, tokens, {"x_tokens": tokens["tokens"]}),
+    ):
+        adapter = adapted(base)
+        expected = adapter([x, IDS])
+        adapter.export(str(tmp_path / base.name), verbose=False)
+        served = tf.saved_model.load(str(tmp_path / base.name))
+        serve = served.signatures["serving_default"]
+        assert serve.structured_input_signature[1]["context"].dtype == tf.int32
+        assert_close(serve(**named, context=IDS), expected)
 
 
 def test_a_clone_has_directions_of_its_own():
@@ -128,8 +133,9 @@ def test_a_clone_has_directions_of_its_own():
 def test_an_adapter_of_an_adapter():
     inner = adapted(stack(), dynamic_bias=True)
     # Other directions for the outer adapter, so that the order of the two matters.
-    for layer in inner.base.layers[::2]:
-        layer.kernel.assign(normal(*layer.kernel.shape))
+    inner.base.trainable = True
+    inner.compile(keras.optimizers.SGD(1.0), "mse")
+    inner.fit([X, IDS], normal(4, 3), verbose=0)
     outer = adapted(inner, rank=2, dynamic_bias=True)
     assert_merges(outer, [X, IDS[::-1].copy()])
     inputs = [keras.Input((5,)), keras.Input(())]
@@ -169,7 +175,7 @@ def test_threads_inside_the_base_at_once_each_get_their_own_context():
     alone = [job() for job in jobs]
     with ThreadPoolExecutor(3) as pool:
         assert_close(list(pool.map(lambda job: job(), jobs)), alone, 0)
-    assert not any("call" in vars(layer) for layer in parts)
+    assert keras.Variable.value is VALUE
 
 
 @pytest.mark.parametrize(
@@ -219,65 +225,6 @@ def test_a_quantized_layer_is_refused_and_a_merged_model_can_be_quantized():
             attempt()
 
 
-class Custom(layers.Layer):
-    """Two dense layers, used as `function` says."""
-
-    def __init__(self, function, **kwargs):
-        super().__init__(**kwargs)
-        self.function = function
-        self.plain, self.odd = layers.Dense(4, name="plain"), layers.Dense(4, name="odd")
-
-    def build(self, shape):
-        self.plain.build(shape)
-        self.odd.build(shape)
-
-    def call(self, x):
-        return self.function(self.odd, self.plain(x))
-
-    def get_config(self):
-        return {"function": self.function}
-
-
-def custom(function):
-    layer = Custom(function)
-    layer.build((None, 4, 4))
-    return layer
-
-
-def test_a_layer_that_is_read_and_not_called_is_named_and_left_out():
-    adapter = adapted(custom(lambda dense, h: ops.matmul(h, dense.kernel)))
-    with pytest.warns(UserWarning, match="did not call these layers.*: odd$"):
-        assert_merges(adapter, normal(4, 4, 4))
-    assert "steers 1 layer," in repr(adapter)
-
-
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda dense, h: ops.reshape(dense(ops.reshape(h, (-1, 2, 4))), (-1, 4, 4)),
-        # There are as many steps as samples, so the shapes of the real call look right.
-        lambda dense, h: ops.swapaxes(dense(ops.swapaxes(h, 0, 1)), 0, 1),
-    ],
-    ids=["windows", "time first"],
-)
-def test_a_first_axis_that_is_not_the_batch_is_refused(function):
-    base, x = custom(function), normal(4, 4, 4)
-    for inputs in ([x, IDS], [keras.Input((4, 4)), keras.Input(())]):
-        with pytest.raises(ValueError, match="first axis must be the batch.* in odd"):
-            adapted(base)(inputs)
-    assert_merges(adapted(base, layers="plain"), x)
-
-
-def rematerialized():
-    with keras.RematScope("full"):
-        return built(layers.Dense(2), 3)
-
-
-class Doubled(layers.Dense):
-    def call(self, x):
-        return super().call(2 * x)
-
-
 def built(layer, *shape):
     layer.build((3, *shape))
     return layer
@@ -291,16 +238,8 @@ def built(layer, *shape):
         (lambda: dk.Adapter(stack(), layers=["dense", "(("]), r"Received: '\(\('"),
         (lambda: dk.Adapter(stack(), layers=[]), r"Received: \[\]"),
         (lambda: dk.Adapter(stack(), layers=layers.Dense(2)), "must match"),
-        (lambda: dk.Adapter(built(layers.LSTM(2), 3, 4)), "none of those"),
-        pytest.param(
-            lambda: dk.Adapter(rematerialized()),
-            "only on JAX",
-            marks=pytest.mark.backend("tensorflow", "torch"),
-        ),
+        (lambda: dk.Adapter(built(layers.LayerNormalization(), 4)), "none of those"),
         (lambda: dk.Adapter(built(layers.Dense(2, kernel_initializer=NAN), 3)), "must be finite"),
-        (lambda: dk.Adapter(built(Doubled(2), 3)), "its own `call`"),
-        (lambda: dk.Adapter(built(layers.Conv1D(4, 1, groups=2), 3, 4)), "groups"),
-        (lambda: dk.Adapter(built(layers.EinsumDense("abc,cd->bad", (3, 2)), 3, 4)), "first axis"),
     ],
 )
 def test_refusals(attempt, message):

@@ -1,32 +1,14 @@
 import keras
 import numpy as np
 import pytest
+from keras import ops
 
 import dynamic_kernels as dk
 
 from ..dynamic_kernels.helpers import assert_close, normal
-from .helpers import IDS, stack, steered
+from .helpers import IDS, adapted, stack, steered
 
 X = normal(4, 5)
-
-
-def test_training_one_id_moves_neither_the_others_nor_the_base():
-    base = stack()
-    adapter = steered(dk.Adapter(base, num_contexts=3, dynamic_bias=True))
-    weights, table, outputs = base.get_weights(), adapter.context_kernel.numpy(), adapter([X, IDS])
-    optimizer = keras.optimizers.AdamW(0.05)
-    optimizer.exclude_from_weight_decay(var_names=["context_kernel"])
-    adapter.compile(optimizer, "mse")
-    # The unknown ids must not reach row 0, which the lookup reads in their place.
-    ids = np.array([1, 1, -1, 3])
-    losses = adapter.fit([X, ids], normal(4, 3), epochs=5, verbose=0).history["loss"]
-    assert losses[-1] < losses[0]
-    moved = (adapter.context_kernel.numpy() != table).any(axis=1)
-    assert moved.tolist() == [False, True, False]
-    assert_close(
-        *(keras.ops.convert_to_numpy(y)[IDS != 1] for y in (adapter([X, IDS]), outputs)), 0
-    )
-    assert_close(base.get_weights(), weights, 0)
 
 
 @pytest.mark.parametrize(
@@ -40,17 +22,103 @@ def test_training_one_id_moves_neither_the_others_nor_the_base():
 def test_an_unknown_id_gets_the_base(ids, wide_numbers):
     adapter = steered(dk.Adapter(stack(), num_contexts=3, dynamic_bias=True))
     assert_close(adapter([X, ids]), adapter.base(X), 0)
-    assert_close(adapter.merged(3)(X), adapter.base(X), 0)
 
 
-def test_half_precision_does_not_round_an_id():
-    keras.config.set_dtype_policy("mixed_bfloat16")
-    adapter = dk.Adapter(stack(), num_contexts=1000)
-    adapter.set_context_weights(777, np.ones(8))
+@pytest.mark.parametrize("policy", ["bfloat16", "float16", "mixed_bfloat16"])
+def test_half_precision_does_not_round_an_id(policy):
+    keras.config.set_dtype_policy(policy)
+    adapter = dk.Adapter(stack(), num_contexts=5000)
+    adapter.set_context_weights(4321, np.ones(8))
     inputs = [keras.Input((5,)), keras.Input((1,))]
-    y = keras.Model(inputs, adapter(inputs))([X, np.array([[777.0], [776], [778], [777]])])
-    changed = np.asarray(y != adapter.base(X)).any(axis=1)
-    assert changed.tolist() == [True, False, False, True]
+    model = keras.Model(inputs, adapter(inputs))
+
+    def changed(y):
+        return ops.convert_to_numpy(ops.any(y != adapter.base(X), axis=1)).tolist()
+
+    ids = np.array([[4321.0], [4320], [4322], [4321]])
+    assert changed(model([X, ids])) == changed(adapter([X, ids])) == [True, False, False, True]
+    for i in (4320, 4321):
+        for plain in (adapter.merged(i), dk.specialize(model, i)):
+            assert changed(plain(X)) == [i == 4321] * 4
+
+
+class Wrapper(keras.Model):
+    """It hands on no `training`, and Keras casts its floating inputs."""
+
+    def __init__(self, adapter):
+        super().__init__()
+        self.adapter = adapter
+
+    def call(self, inputs):
+        return self.adapter(inputs)
+
+
+def test_ids_that_a_model_around_the_adapter_has_rounded_are_refused():
+    keras.config.set_dtype_policy("mixed_bfloat16")
+    model = Wrapper(by_id())
+    with pytest.raises(ValueError, match="bfloat16, which may have rounded"):
+        model([X, IDS.astype("float32")])
+    assert_close(model([X, IDS]), model.adapter([X, IDS]), 0)
+
+
+def test_ids_past_the_reach_of_float32():
+    layer, x, last = keras.layers.Dense(1), np.ones((2, 1), "float32"), 2**24 + 1
+    layer(x)
+    adapter = dk.Adapter(layer, num_contexts=last + 1)
+    adapter.set_context_weights(last, [1])
+    assert_close(adapter([x, np.array([last - 1, last])]), layer(x) * ops.array([[1.0], [2.0]]))
+    with pytest.raises(ValueError, match="float32, which may have rounded"):
+        adapter([x, np.array([0, last], "float32")])
+
+
+def test_an_id_that_would_wrap_on_its_way_into_a_model_is_refused():
+    adapter, ids = adapted(stack()), np.array([0, 2**32 + 1, 0, 0])
+    inputs = [keras.Input((5,)), keras.Input((), dtype="int32")]
+    model = keras.Model(inputs, adapter(inputs))
+    for run in (model, model.predict, model.predict_on_batch):
+        with pytest.raises(ValueError, match="fit in 32 bits.*4294967297"):
+            run([X, ids])
+    with pytest.raises(ValueError, match="exactly.*4294967297"):
+        dk.specialize(model, 2**32 + 1)
+
+
+@pytest.mark.parametrize("stray, named", [(3, "id 3"), (-2, "id -2"), (0.5, "no 32-bit integer")])
+def test_training_on_an_unknown_id_is_refused_by_the_end_of_the_epoch(stray, named):
+    model, y, epochs = Wrapper(by_id()), normal(4, 3), []
+    model.compile("adam", "mse")
+    counter = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: epochs.append(1))
+    bad = [X, np.array([0, stray, 1, -1], "float32")]
+    with pytest.raises(ValueError, match=f"ids from 0 to 2.*{named}"):
+        model.fit(bad, y, epochs=3, callbacks=[counter], verbose=0)
+    with pytest.raises(ValueError, match=named):
+        model.train_on_batch(bad, y)
+    assert not epochs
+    model.fit([X, IDS - 1], y, validation_data=(bad, y), callbacks=[counter], verbose=0)
+    assert epochs == [1]
+
+
+@pytest.mark.backend("tensorflow")
+def test_names_go_through_a_string_lookup():
+    adapter, x, name = adapted(stack()), keras.Input((5,)), keras.Input((), dtype="string")
+    lookup = keras.layers.StringLookup(vocabulary=["acme", "bolt", "core"])
+    model = keras.Model([x, name], adapter([x, lookup(name) - 1]))
+    names = ops.convert_to_tensor(["core", "acme", "new", "bolt"])
+    assert_close(model([ops.array(X), names]), adapter([X, np.array([2, 0, -1, 1])]))
+    assert_close(dk.specialize(model, "bolt")(X), adapter.merged(1)(X))
+    with pytest.raises(ValueError, match="StringLookup"):
+        adapter([x, name])
+
+
+def test_a_regularizer_is_for_the_rows_in_the_batch():
+    adapter = adapted(stack(), context_regularizer=keras.regularizers.L2(0.5))
+    adapter([X, np.array([0, 0, 2, -1])])
+    squares = np.sum(adapter.context_kernel.numpy() ** 2, axis=1)
+    assert_close(sum(adapter.losses), np.float32(0.5 * (2 * squares[0] + squares[2]) / 4))
+
+    adapter = dk.Adapter.from_config({**adapter.get_config(), "num_contexts": None})
+    adapter([X, normal(4, 2)])
+    kernel = steered(adapter).context_kernel.numpy()
+    assert_close(sum(adapter.losses), 0.5 * np.sum(kernel**2))
 
 
 def test_one_context_serves_a_whole_batch():
@@ -94,7 +162,18 @@ def by_vector():
         (lambda: by_vector().merged([1, np.nan]), "finite"),
         (lambda: by_vector().context_weights(0), "with `num_contexts`"),
         (lambda: by_id().merged([0, 1]), "one number"),
-        (lambda: by_id().merged("acme"), "numeric"),
+        (lambda: by_vector().merged("acme"), "numeric"),
+        (lambda: by_id().merged("acme"), "StringLookup"),
+        (lambda: by_id()([X, ["acme"] * 4]), "StringLookup"),
+        (lambda: by_id().predict([X, np.array(["acme"] * 4)]), "StringLookup"),
+        (lambda: by_id().merged(3), "from 0 to 2.*c=3"),
+        (lambda: by_id().merged(2**32 + 1), "c=4294967297"),
+        (lambda: by_id().merged(0.5), "c=0.5"),
+        (lambda: by_id().generate("a", 0), "KerasHub language model"),
+        (lambda: by_id().grown(2), "at least 3"),
+        (lambda: by_vector().grown(2), "with `num_contexts`"),
+        (lambda: by_id().subset([1, 3]).__enter__(), "ids=3"),
+        (lambda: by_id().subset([]).__enter__(), "`ids` must"),
         (lambda: by_id().context_weights(-1), "i=-1"),
         (lambda: by_id().set_context_weights(3, np.zeros(8)), "larger adapter"),
         (lambda: by_id().set_context_weights(0, np.zeros(7)), "of 8 numbers"),

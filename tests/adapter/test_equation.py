@@ -59,6 +59,36 @@ KINDS = {
         [2],
         lambda x, k, b: oracle.transposed_convolution(x, k, 2) + b,
     ),
+    "transposed 1D": (
+        lambda: layers.Conv1DTranspose(4, 3, 2, activation="tanh"),
+        (3, 5),
+        [1],
+        lambda x, k, b: oracle.transposed_convolution(x[:, None], k[:, None], 2)[:, 0] + b,
+    ),
+    "3D": (
+        lambda: layers.Conv3D(4, (2, 1, 2), activation="tanh"),
+        (3, 2, 3, 2),
+        [4],
+        lambda x, k, b: oracle.convolution(x, k) + b,
+    ),
+    "groups": (
+        lambda: layers.Conv1D(6, 2, groups=2, activation="tanh"),
+        (5, 4),
+        [2],
+        lambda x, k, b: oracle.grouped(x, k, 2) + b,
+    ),
+    "depthwise": (
+        lambda: layers.DepthwiseConv2D(2, depth_multiplier=2, activation="tanh"),
+        (3, 4, 3),
+        [2, 3],
+        lambda x, k, b: oracle.grouped(x, k.reshape(2, 2, 1, 6), 3) + b,
+    ),
+    "depthwise, channels first": (
+        lambda: layers.DepthwiseConv1D(3, data_format="channels_first", activation="tanh"),
+        (4, 5),
+        [1, 2],
+        lambda x, k, b: (oracle.grouped(x.T, k.reshape(3, 1, 4), 4) + b).T,
+    ),
 }
 
 
@@ -79,6 +109,43 @@ def test_each_kind_of_layer_follows_the_equation_and_merges(kind):
         )
         expected.append(np.tanh(sums(sample.astype("float64"), kernel, bias)))
     assert_close(adapter([x, IDS]), np.array(expected))
+    assert_merges(adapter, x)
+
+
+def recurrent(kind, **options):
+    return lambda: kind(3, return_sequences=True, **options), normal(4, 5, 4), [[1], [1]]
+
+
+# A layer, its input, and the axes that are columns in each kernel.
+SEVERAL = {
+    "LSTM": recurrent(layers.LSTM),
+    "LSTM, gate by gate": recurrent(layers.LSTM, recurrent_dropout=0.1),
+    "GRU": recurrent(layers.GRU),
+    "GRU, reset before": recurrent(layers.GRU, reset_after=False, go_backwards=True),
+    "SimpleRNN": recurrent(layers.SimpleRNN, unroll=True),
+    "both ways": (lambda: layers.Bidirectional(layers.LSTM(3)), normal(4, 5, 4), [[1]] * 4),
+    "separable": (lambda: layers.SeparableConv2D(5, 2), normal(4, 3, 3, 3), [[2, 3], [3]]),
+    "embedding": (lambda: layers.Embedding(9, 4), np.arange(20).reshape(4, 5) % 9, [[1]]),
+}
+
+
+@pytest.mark.parametrize("kind", SEVERAL)
+def test_a_sample_gets_what_the_stock_layer_gives_with_its_own_kernels(kind):
+    make, x, column_axes = SEVERAL[kind]
+    layer, stock = make(), make()
+    layer(x), stock(x)
+    adapter = steered(dk.Adapter(stirred(layer), rank=RANK, num_contexts=3))
+    expected = []
+    for index, row in enumerate(adapter.context_kernel.numpy()[IDS]):
+        shares = iter(zip(row.reshape(-1, RANK), column_axes, strict=True))
+        stock.set_weights(
+            [
+                w.numpy() if w.name == "bias" else oracle.steered_kernel(w.numpy(), *next(shares))
+                for w in layer.weights
+            ]
+        )
+        expected.append(stock(x)[index])
+    assert_close(adapter([x, IDS]), keras.ops.stack(expected))
     assert_merges(adapter, x)
 
 
