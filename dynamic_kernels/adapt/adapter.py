@@ -1,9 +1,8 @@
 """The adapter: it owns the new weights, and calls the base with its layers intercepted."""
 
 import contextlib
-import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,13 +19,14 @@ from .._utils.tensors import Shape, Tensor, to_numpy
 from ..layers.base import starting_at
 from ..layers.migration import Store, widened
 from ..layers.pair import mask_of_x, split
-from . import guards, identity, table
+from . import files, guards, table
 from .choosing import Picks
 from .generation import Generator
-from .sites import Kernel, candidates, chosen_places, in_format_2, sites_of
+from .sites import candidates, chosen_places, in_format_2, sites_of
 from .steered import SteeredBase, as_tensors
 from .views import differ
 from .walking import paths, weight_count
+from .witness import CHANGED, Witness
 
 
 @dataclass
@@ -122,9 +122,9 @@ class Adapter(keras.Model, guards.Guarded):
         self.base = base
         self._choice = saved or _Choice(chosen_places(base, layers))
         self._steered = SteeredBase(base)
-        self._witness = identity.Witness(self._steered)
+        self._witness = Witness(self._steered)
         self._generator: Generator | None = None
-        self._after_loading = _AfterLoading()
+        self._loader = files.Loader(self._steered, self._witness)
         if num_contexts:
             self._ids = table.Ids(num_contexts, self._choice.subset)
             # Compiled code cannot raise, so it notes an unknown id. Keras saves no seed's state.
@@ -237,7 +237,7 @@ class Adapter(keras.Model, guards.Guarded):
     def _verify(self, quick: bool = False) -> None:
         self._steered.refuse_quantized([site.layer for site in self._steered.sites])
         if self._witness.changed(quick):
-            raise ValueError(f"{identity.CHANGED}. Received: the base '{self.base.name}'")
+            raise ValueError(f"{CHANGED}. Received: the base '{self.base.name}'")
         if self.num_contexts:
             strays = np.max([to_numpy(each) for each in stored(self._strays.state)], axis=0)
             if strays.any():
@@ -356,7 +356,7 @@ class Adapter(keras.Model, guards.Guarded):
         numbers = table.one_row("w", w, width, earlier or width)
         table.write(self.context_kernel, [row], widened(numbers, (1, width)))
 
-    def save_context(self, i: int, path: str | os.PathLike[str]) -> None:
+    def save_context(self, i: int, path: files.FilePath) -> None:
         """Write id `i`'s numbers to a safetensors file, with a fingerprint of this adapter.
 
         Args:
@@ -366,9 +366,9 @@ class Adapter(keras.Model, guards.Guarded):
         with table.exclusive():
             numbers = self.context_weights(i)
             self._verify(quick=True)
-            identity.save_numbers(path, numbers, self._fingerprint())
+            files.save_numbers(path, numbers, self._fingerprint())
 
-    def load_context(self, i: int, path: str | os.PathLike[str]) -> None:
+    def load_context(self, i: int, path: files.FilePath) -> None:
         """Give id `i` the numbers in a file, unless they are another base's, or other layers'.
 
         Args:
@@ -378,7 +378,7 @@ class Adapter(keras.Model, guards.Guarded):
         with table.exclusive():
             self._row("i", i)
             self._verify(quick=True)
-            self.set_context_weights(i, identity.load_numbers(path, self._fingerprint()))
+            self.set_context_weights(i, files.load_numbers(path, self._fingerprint()))
 
     @contextlib.contextmanager
     def subset(self, ids: Iterable[int]) -> Iterator["Adapter"]:
@@ -434,9 +434,8 @@ class Adapter(keras.Model, guards.Guarded):
         sibling._add_weights()
         with table.exclusive():
             self._verify()
-            for ours, theirs in zip(
-                self._steered.directions, sibling._steered.directions, strict=True
-            ):
+            pairs = zip(self._steered.directions, sibling._steered.directions, strict=True)
+            for ours, theirs in pairs:
                 theirs.assign(to_numpy(ours))
             sibling._witness.accept(self._witness.digest())
         sibling._choice.directions_follow = False
@@ -451,7 +450,7 @@ class Adapter(keras.Model, guards.Guarded):
         self._add_weights()
         return self._ids.row(name, given)
 
-    def _fingerprint(self) -> identity.Fingerprint:
+    def _fingerprint(self) -> files.Fingerprint:
         return {
             "base": self._witness.digest(),
             "layers": str(self._choice.places),
@@ -468,22 +467,11 @@ class Adapter(keras.Model, guards.Guarded):
         Ids are int32, of shape (batch,).
         """
         self._verify()
-        self._steered.survey()
-        if len(args) > 1 or kwargs.get("input_signature") or self._steered.example is None:
+        if len(args) > 1 or kwargs.get("input_signature"):
             return super().export(filepath, format, *args, **kwargs)
-        x, own = self._steered.example[0], getattr(self.base, "inputs", None) or []
-        if len(own) == len(keras.tree.flatten(x)):
-            inputs = [
-                keras.Input(None, None, t.dtype, batch_shape=t.shape, name=t.name) for t in own
-            ]
-        else:
-            inputs = [
-                keras.Input(t.shape[1:], dtype=t.dtype, name="_".join(map(str, ("x", *path))))
-                for path, t in keras.tree.flatten_with_path(x)
-            ]
+        x = self._steered.named_inputs()
         shape = () if self.num_contexts else (self.context_kernel.shape[0],)
-        context = keras.Input(shape, dtype="int32" if self.num_contexts else None, name="context")
-        pair = [keras.tree.pack_sequence_as(x, inputs), context]
+        pair = [x, keras.Input(shape, dtype="int32" if self.num_contexts else None, name="context")]
         return keras.Model(pair, self(pair)).export(filepath, format, *args, **kwargs)
 
     def __repr__(self) -> str:
@@ -502,52 +490,18 @@ class Adapter(keras.Model, guards.Guarded):
         super().save_own_variables(store)
         if self._witness.changed():
             # An error would leave half a file in the place of a good one.
-            warnings.warn(f"{identity.CHANGED}. It is saved as it is.", stacklevel=2)
+            warnings.warn(f"{CHANGED}. It is saved as it is.", stacklevel=2)
         if self._steered.sites:
-            ids = {"ids": str(self._choice.subset)}
-            store["fingerprint"] = identity.as_array(self._fingerprint() | ids)
+            files.stamp(store, {**self._fingerprint(), "ids": str(self._choice.subset)})
 
     def load_own_variables(self, store: Store) -> None:
-        """The file holds the base's weights too, which Keras loads after this, whatever happens."""
-        arrays = {key: store[key] for key in store.keys()}  # noqa: SIM118
-        saved = identity.from_array(arrays.pop("fingerprint")) if "fingerprint" in arrays else {}
-        try:
-            if saved and not self._choice.directions_follow:
-                own = self._fingerprint() | {"ids": str(self._choice.subset)}
-                if self.base.trainable_weights:
-                    del own["base"]
-                advice = "To let them replace the base's own, set `adapter.base.trainable` first. "
-                advice *= saved["base"] != own.get("base", saved["base"])
-                identity.refuse_mismatch(saved, own, "The weights", advice)
-            added = [] if saved else self._migrate(arrays)
-            super().load_own_variables(arrays)
-        except ValueError:
-            weights = self.base.get_weights()
-            self._after_loading.job = lambda: self.base.set_weights(weights)
-            raise
-
-        def finish() -> None:
-            for kernel in added:
-                for part, value in zip(
-                    (kernel.u, kernel.s, kernel.v), kernel.directions(), strict=True
-                ):
-                    part.assign(np.ascontiguousarray(value, part.dtype))
-            self._choice.directions_follow = False
-            self._witness.accept(saved.get("base"))
-
-        self._after_loading.job = finish
-
-    def _migrate(self, arrays: dict[str, Any]) -> list[Kernel]:
-        """Give a file of format 2 zeros for the kernels that it lacks, and return those."""
-        kernels = self._steered.kernels
-        added = [kernel for kernel in kernels if not in_format_2(kernel.layer)]
-        if not added or len(arrays) != 1 + 3 * (len(kernels) - len(added)):
-            return []
-        arrays["0"] = widened(arrays["0"], self.context_kernel.shape)
-        self.context_kernel.was_narrower = True
-        for part in self._steered.directions[len(arrays) - 1 :]:
-            arrays[str(len(arrays))] = np.zeros(part.shape, part.dtype)
-        return added
+        own = {}
+        if not self._choice.directions_follow and self._steered.sites:
+            own = {**self._fingerprint(), "ids": str(self._choice.subset)}
+            if self.base.trainable_weights:
+                del own["base"]
+        self._choice.directions_follow = False
+        self._loader.load(self, store, own)
 
     def get_config(self) -> Config:
         # While it writes a file, Keras marks what it has serialized before as shared. Without that
@@ -587,19 +541,6 @@ class Adapter(keras.Model, guards.Guarded):
 
     def build_from_config(self, config: dict[str, int]) -> None:
         self._add_weights(config["rows"])
-
-
-class _AfterLoading(keras.Operation):
-    """Keras loads an object's private attributes last, so this is its turn after the base's."""
-
-    def __init__(self) -> None:
-        super().__init__(name="after_loading")
-        self.job: Callable[[], None] | None = None
-
-    def load_own_variables(self, store: Store) -> None:
-        job, self.job = self.job, None
-        if job:
-            job()
 
 
 def base_arguments(base: keras.Layer, kwargs: Kwargs) -> Kwargs:

@@ -58,7 +58,8 @@ def _run(name: str, stock: Callable[..., Any], model: Any, /, *args: Any, **kwar
         for adapter in adapters:
             adapter._verify(quick=name.endswith("batch"))
 
-    given = inspect.signature(stock).bind(model, *args, **kwargs).arguments
+    call = inspect.signature(stock).bind(model, *args, **kwargs)
+    given = call.arguments
     _refuse_wrapping(model, given.get("x"))
     if isinstance(model, Guarded):
         model._refuse_inexact(given.get("x"))
@@ -71,7 +72,7 @@ def _run(name: str, stock: Callable[..., Any], model: Any, /, *args: Any, **kwar
                 given["callbacks"] = [first, *keras.tree.flatten(callbacks or [])]
         token = running.set(name)
         try:
-            result = stock(given.pop("self"), **given)
+            result = stock(*call.args, **call.kwargs)
         finally:
             running.reset(token)
         if name in _TRAINING:

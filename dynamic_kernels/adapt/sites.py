@@ -108,6 +108,9 @@ class Kernel(Site):
         # be steered by its smaller factor alone, which is far less work.
         self.one_sided = isinstance(layer, layers.Dense) and self.rows != self.columns
 
+    def parts(self) -> tuple[keras.Variable, ...]:
+        return self.u, self.s, self.v
+
     def matrix(self) -> np.ndarray:
         """The kernel, with any LoRA update."""
         summed = getattr(self.layer, "lora_enabled", False)
@@ -122,7 +125,7 @@ class Kernel(Site):
         return leading_svd(matrix, self.width)
 
     def step(self, numbers: np.ndarray) -> np.ndarray:
-        u, s, v = map(to_numpy, (self.u, self.s, self.v))
+        u, s, v = map(to_numpy, self.parts())
         if self.one_sided:
             # From the kernel as it is now, as in a call, since the base may have been trained.
             w, s = self.matrix().astype(s.dtype), np.ones_like(s)

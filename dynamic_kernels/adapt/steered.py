@@ -16,7 +16,7 @@ from .._utils.tensors import Tensor, to_numpy
 from .copying import Copies, rebuilt
 from .interception import Record, Scope, intercepted
 from .sites import Kernel, Site
-from .walking import Values, paths
+from .walking import Values, fresh_input, paths
 
 
 class SteeredBase:
@@ -41,7 +41,7 @@ class SteeredBase:
 
     @property
     def directions(self) -> list[keras.Variable]:
-        return [part for kernel in self.kernels for part in (kernel.u, kernel.s, kernel.v)]
+        return [part for kernel in self.kernels for part in kernel.parts()]
 
     def _scope(self, numbers: Tensor, record: Record) -> Scope:
         for site in self.sites:
@@ -121,6 +121,25 @@ class SteeredBase:
                 _Traced(run).compute_output_spec(*keras.tree.map_structure(sized, example))
                 return record
         return None
+
+    def named_inputs(self) -> Values:
+        """New inputs for the base, with the names of its own or else of their places in x."""
+        self.survey()
+        if self.example is None:
+            raise ValueError(f"Call the adapter once first. Received: one of {self.base!r}")
+        x, own = self.example[0], getattr(self.base, "inputs", None) or []
+        places = keras.tree.flatten_with_path(x)
+        inputs = (
+            list(map(fresh_input, own))
+            if len(own) == len(places)
+            else [
+                keras.Input(
+                    each.shape[1:], dtype=each.dtype, name="_".join(map(str, ("x", *place)))
+                )
+                for place, each in places
+            ]
+        )
+        return keras.tree.pack_sequence_as(x, inputs)
 
     def merged(self, numbers: np.ndarray) -> keras.Layer:
         self.survey()

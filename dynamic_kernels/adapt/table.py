@@ -75,9 +75,8 @@ class Ids:
             known, rows = ops.any(hits, axis=1), ops.argmax(ops.cast(hits, "int32"), axis=1)
         rows = ops.where(known, rows, 0)
         with lock:
-            # TensorFlow would otherwise copy a table that has been written to by row.
-            gather = getattr(table.value, "sparse_read", None)
-            found = gather(rows) if gather else ops.take(table, rows, axis=0)
+            # Given the Keras variable, TensorFlow would copy a table that was written by row.
+            found = ops.take(table.value, rows, axis=0)
         beyond = ops.where(known, 0, ops.minimum(ids, MOST_CONTEXTS - 1) + 1)
         strays = ops.stack([ops.max(beyond, initial=0), ops.max(-beyond, initial=0)])
         return ops.where(known[:, None], found, ops.zeros_like(found)), strays
@@ -108,8 +107,7 @@ class Ids:
 
 def rows_of(table: keras.Variable, rows: Sequence[int]) -> np.ndarray:
     with lock:
-        value, index = stored(table)[0], ops.convert_to_tensor(rows, "int32")
-        return to_numpy(getattr(value, "sparse_read", value.__getitem__)(index))
+        return to_numpy(ops.take(stored(table)[0], ops.convert_to_tensor(rows, "int32"), axis=0))
 
 
 def write(table: keras.Variable, rows: Sequence[int], numbers: np.ndarray) -> None:

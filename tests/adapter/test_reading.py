@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from keras import layers, ops
 
-from ..dynamic_kernels.autodiff import gradient, with_weights
+from ..dynamic_kernels.autodiff import BACKEND, gradient, with_weights
 from ..dynamic_kernels.helpers import assert_close, normal, stirred
 from .helpers import IDS, adapted, assert_merges
 
@@ -54,11 +54,17 @@ def test_a_kernel_that_is_read_or_tied_is_steered_everywhere(use):
     assert_merges(adapter, X)
 
 
+def by_method(tensor):
+    """Variables have none of these."""
+    getattr(tensor, {"tensorflow": "get_shape", "torch": "t", "jax": "conj"}[BACKEND])()
+    return 0
+
+
 NOT_FOLLOWED = {
     "another operation": (lambda dense, h: dense(h) + ops.sum(ops.square(dense.kernel)), "cannot"),
     "a tensor's method": (lambda dense, h: dense(h) @ ops.abs(dense.kernel.value), "cannot"),
     "a view's method": (
-        lambda dense, h: dense(h) + ops.transpose(dense.kernel).__len__(),
+        lambda dense, h: dense(h) + by_method(ops.transpose(dense.kernel)),
         "cannot",
     ),
     "returned": (lambda dense, h: [ops.tile(dense.kernel, (1, 1)), dense(h)], "cannot"),

@@ -300,7 +300,7 @@ def small(context_shape=(3,)):
         (lambda: dk.contextualize(keras.Sequential([layers.Dense(2)]), 3), "that is built"),
         (lambda: dk.contextualize(images()[0], 0), "context=0"),
         (lambda: dk.contextualize(images()[0], 3, mode="gate"), "mode='gate'"),
-        (lambda: dk.contextualize(images()[0], 3, layers=["hed"]), "'head'.*Received: 'hed'"),
+        (lambda: dk.contextualize(images()[0], 3, layers=["hed"]), "head.*Received: 'hed'"),
         (lambda: dk.contextualize(images()[0], 3, layers=["norm"]), "no dynamic counterpart"),
         (lambda: dk.specialize(small(), [1, 2]), r"shape \(3,\). Received: shape \(2,\)"),
         (lambda: dk.specialize(small(), C), "one value"),

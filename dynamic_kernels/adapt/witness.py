@@ -1,12 +1,7 @@
 """Which base an adapter's numbers belong to: noticing that it has changed, and naming it."""
 
 import hashlib
-import json
-import os
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import TypeAlias
+from collections.abc import Sequence
 
 import keras
 import numpy as np
@@ -15,18 +10,9 @@ from .._utils.keras_private import stored
 from .._utils.tensors import to_numpy
 from .steered import SteeredBase
 
-Fingerprint: TypeAlias = dict[str, str]
-
 _SAMPLES_PER_WEIGHT = 1024
 # A quick look, before work that may take a millisecond, is at no more weights than this.
 _FEW = 8
-_MEANINGS = {
-    "base": "a base with other weights",
-    "layers": "other `layers`",
-    "rank": "another `rank`",
-    "dynamic_bias": "another `dynamic_bias`",
-    "ids": "another subset of ids",
-}
 CHANGED = (
     "The base's weights have changed since the adapter took its directions from them, so its "
     "numbers no longer mean what they did. Put the weights back, or make a new adapter"
@@ -90,46 +76,3 @@ def _sample(variable: keras.Variable) -> bytes:
         index.insert(0, slice(None, None, -(-size // count) or 1))
         room //= count
     return to_numpy(stored(variable)[0][tuple(index)]).tobytes()
-
-
-def refuse_mismatch(
-    saved: Mapping[str, str], own: Fingerprint, what: str, advice: str = ""
-) -> None:
-    if wrong := [
-        meaning for key, meaning in _MEANINGS.items() if key in own and saved.get(key) != own[key]
-    ]:
-        raise ValueError(
-            f"{what} must come from an adapter like this one. {advice}"
-            f"Received: those of one with {' and '.join(wrong)}"
-        )
-
-
-def as_array(fingerprint: Fingerprint) -> np.ndarray:
-    return np.frombuffer(json.dumps(fingerprint).encode(), "uint8")
-
-
-def from_array(array: np.ndarray) -> Fingerprint:
-    return json.loads(np.asarray(array).tobytes())
-
-
-def save_numbers(path: str | os.PathLike[str], numbers: np.ndarray, own: Fingerprint) -> None:
-    """A reader sees the old file or the new, never a part."""
-    from safetensors.numpy import save
-
-    with TemporaryDirectory(dir=Path(path).parent) as folder:
-        (draft := Path(folder, "draft")).write_bytes(save({"numbers": numbers}, own))
-        draft.replace(path)
-
-
-def load_numbers(path: str | os.PathLike[str], own: Fingerprint) -> np.ndarray:
-    from safetensors import SafetensorError, safe_open
-
-    try:
-        with safe_open(path, "numpy") as file:
-            saved, numbers = file.metadata() or {}, file.get_tensor("numbers")
-    except (SafetensorError, TypeError) as error:
-        raise ValueError(
-            f"The file must be one that `save_context` wrote. Received: {path} ({error})"
-        ) from None
-    refuse_mismatch(saved, own, f"The numbers in {path}")
-    return numbers
