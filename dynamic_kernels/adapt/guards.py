@@ -85,11 +85,8 @@ def _refuse_wrapping(model: keras.Model, x: object) -> None:
     leaves = keras.tree.flatten(x)
     inputs = model.inputs if isinstance(model, keras.Function) else []
     for place, leaf in enumerate(leaves):
-        if getattr(leaf, "dtype", None) not in ("int64", "uint64") or not hasattr(
-            leaf, "__array__"
-        ):
-            continue
-        if keras.ops.is_tensor(leaf) or isinstance(leaf, keras.KerasTensor):
+        dtype = None if keras.ops.is_tensor(leaf) else getattr(leaf, "dtype", None)
+        if not isinstance(dtype, np.dtype) or dtype.name not in ("int64", "uint64"):
             continue
         narrow = keras.backend.backend() != "tensorflow"
         if len(inputs) == len(leaves):

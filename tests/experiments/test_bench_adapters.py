@@ -92,10 +92,17 @@ def test_a_learner_starts_afresh_and_its_heads_keep_their_own_rate():
     assert_close(*logits, 1e-2)
 
 
+@pytest.mark.parametrize("peak", [0.25, 1, 8])
+def test_the_search_for_a_rate_goes_on_until_it_has_passed_the_best(peak):
+    tried = []
+    assert accuracy.best_rate(lambda r: tried.append(r) or -abs(np.log(r / peak)), 1) == peak
+    assert {peak / 2, peak * 2} <= set(tried)
+    with pytest.raises(RuntimeError, match="at the edge"):
+        accuracy.best_rate(lambda rate: rate, 1)
+
+
 @pytest.mark.slow
 def test_the_suite_counts_the_numbers_that_each_method_trains(monkeypatch):
-    for rates in ("HEAD_RATES", "LORA_RATES", "ADAPTER_RATES"):
-        monkeypatch.setattr(accuracy, rates, getattr(accuracy, rates)[:2])
     monkeypatch.setattr(accuracy, "HEAD_EPOCHS", 2)
     rows = {row.contender: row for row in accuracy.suite(Effort(quick=True))}
     # One block of width 16: LoRA has two pairs of rank 8, and the adapter six kernels of rank 16.

@@ -3,7 +3,7 @@
 import math
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import keras
@@ -21,11 +21,11 @@ BATCH = 32
 EPOCHS = 2
 # Heads alone train on stored features, which is cheap enough to let them converge.
 HEAD_EPOCHS = 20
-HEAD_RATES = (0.001, 0.003, 0.01, 0.03, 0.1)
-LORA_RATES = (0.001, 0.003, 0.01)
-ADAPTER_RATES = (0.01, 0.03, 0.1)
+# Where each search starts. It goes on by factors of 2 until the best rate has a worse one each side.
+HEAD_RATE, LORA_RATE, ADAPTER_RATE = 0.004, 0.004, 0.04
+MOST_RATES = 10
 # Training, validation and test sentences per task.
-SIZES, QUICK_SIZES = (320, 128, 400), (8, 8, 8)
+SIZES, QUICK_SIZES = (320, 256, 400), (8, 8, 8)
 SEEDS = 3
 
 
@@ -84,41 +84,44 @@ class Result:
     accuracies: list[np.ndarray]
 
 
-def _tuned(
-    learner: Learner,
-    splits: list[Sentences],
-    rates: Sequence[float],
-    head_rate: float | None,
-    epochs: int,
-) -> Result:
-    """The rate that does best on the first seed's validation sentences, and its test result."""
-    train, validation, test = splits
-    trials = []
-    for rate in rates:
-        seconds = learner.train(train, rate, head_rate or rate, epochs, seed=0)
-        score = learner.accuracies(validation).mean()
-        print(f"  rate {rate}: {score:.1f}% on validation", file=sys.stderr)
-        weights = [ops.convert_to_numpy(w).copy() for w in learner.model.trainable_weights]
-        trials.append((score, rate, seconds, weights, learner.gain))
-    _, rate, seconds, weights, learner.gain = max(trials, key=lambda trial: trial[0])
-    for variable, value in zip(learner.model.trainable_weights, weights, strict=True):
-        variable.assign(value)
-    return Result(rate, [seconds], [learner.accuracies(test)])
+def best_rate(score: Callable[[float], float], start: float) -> float:
+    """The better of equal rates is the one tried first, so a flat score ends the search."""
+    scores = {start: score(start)}
+    while len(scores) < MOST_RATES:
+        best = max(scores, key=scores.__getitem__)
+        if not (untried := [rate for rate in (best / 2, best * 2) if rate not in scores]):
+            return best
+        scores[untried[0]] = score(untried[0])
+    raise RuntimeError(f"The best learning rate is still at the edge of the search: {scores}")
 
 
 def _measured(
     learner: Learner,
     by_seed: list[list[Sentences]],
-    rates: Sequence[float],
+    start: float,
     head_rate: float | None,
     epochs: int,
 ) -> Result:
-    result = _tuned(learner, by_seed[0], rates, head_rate, epochs)
-    for seed, (train, _, test) in enumerate(by_seed[1:], 1):
-        seconds = learner.train(train, result.rate, head_rate or result.rate, epochs, seed)
+    """The rate that does best on all seeds' validation sentences, and its test results."""
+    runs: dict[float, list[tuple[float, list[np.ndarray]]]] = {}
+
+    def score(rate: float) -> float:
+        scores = []
+        for seed, (train, validation, _) in enumerate(by_seed):
+            seconds = learner.train(train, rate, head_rate or rate, epochs, seed)
+            weights = [ops.convert_to_numpy(w).copy() for w in learner.model.trainable_weights]
+            runs.setdefault(rate, []).append((seconds, weights))
+            scores.append(learner.accuracies(validation).mean())
+        print(f"  rate {rate}: {np.mean(scores):.2f}% on validation", file=sys.stderr)
+        return float(np.mean(scores))
+
+    result = Result(rate := best_rate(score, start), [], [])
+    learner.gain = (head_rate or rate) / rate
+    for (seconds, weights), (*_, test) in zip(runs[rate], by_seed, strict=True):
+        for variable, value in zip(learner.model.trainable_weights, weights, strict=True):
+            variable.assign(value)
         result.seconds.append(seconds)
         result.accuracies.append(learner.accuracies(test))
-    print(f"  test: {np.round(np.mean(result.accuracies, axis=1), 1)}", file=sys.stderr)
     return result
 
 
@@ -144,17 +147,17 @@ def suite(effort: Effort) -> Iterator[Row]:
 
     print("heads alone", file=sys.stderr)
     heads = Learner(lambda pair: pair[0], keras.Input((size.width,)))
-    head_rate = _tuned(heads, features[0], HEAD_RATES, None, EPOCHS).rate
-    results = {"heads alone": (0, _measured(heads, features, HEAD_RATES, None, HEAD_EPOCHS))}
+    head_rate = _measured(heads, features, HEAD_RATE, None, EPOCHS).rate
+    results = {"heads alone": (0, _measured(heads, features, HEAD_RATE, None, HEAD_EPOCHS))}
     methods = {
-        "a LoRA per task": (loaded(encoder(size, LENGTH, len(TASKS)), checkpoint), LORA_RATES),
-        "Adapter": (dk.Adapter(base, num_contexts=len(TASKS)), ADAPTER_RATES),
-        "one LoRA for all": (loaded(encoder(size, LENGTH, 1), checkpoint), LORA_RATES),
+        "a LoRA per task": (loaded(encoder(size, LENGTH, len(TASKS)), checkpoint), LORA_RATE),
+        "Adapter": (dk.Adapter(base, num_contexts=len(TASKS)), ADAPTER_RATE),
+        "one LoRA for all": (loaded(encoder(size, LENGTH, 1), checkpoint), LORA_RATE),
     }
-    for name, (body, rates) in methods.items():
+    for name, (body, start) in methods.items():
         print(name, file=sys.stderr)
         learner = Learner(body, keras.Input((LENGTH,), dtype="int32"))
-        results[name] = learner.numbers, _measured(learner, by_seed, rates, head_rate, EPOCHS)
+        results[name] = learner.numbers, _measured(learner, by_seed, start, head_rate, EPOCHS)
 
     peer = results["a LoRA per task"][1]
     for name in (*methods, "heads alone"):

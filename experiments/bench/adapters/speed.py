@@ -12,6 +12,7 @@ import dynamic_kernels as dk
 
 from ..steps import compilers, forward, training_step
 from ..timing import Contender, Effort, Row, race
+from . import serving
 from .data import LENGTH
 from .encoder import DISTILBERT, LORA_RANK, MINILM, TINY, Size, encoder
 
@@ -114,6 +115,8 @@ def suite(effort: Effort) -> Iterator[Row]:
     }
     yield from race(f"training step, {label}", contenders, slow)
     yield from _wrapping(TINY if effort.quick else DISTILBERT)
+    yield from serving.many_ids(effort)
+    yield from serving.generation(effort)
 
 
 def _without_weights(contenders: dict[str, Contender]) -> dict[str, Contender]:
