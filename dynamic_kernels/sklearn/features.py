@@ -1,15 +1,13 @@
-"""Encode a table's columns as numbers, by rules that are fitted once and saved as JSON."""
+"""Encode a table's columns as numbers, by rules that are fitted once and can be saved as JSON."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from ..tables.cells import MISSING, distinct
-from .labels import label, labels
-from .schema import Kind
+Kind = Literal["number", "category", "date"]
 
 MAX_CATEGORIES = 2_000
 MIN_CATEGORY_ROWS = 3
@@ -42,19 +40,8 @@ class Feature:
         if not self.categories:
             ceiling = np.inf if self.ceiling is None else self.ceiling
             return np.minimum(cells.to_numpy(float), ceiling)
-        known: dict[object, int] = {name: place for place, name in enumerate(self.categories)}
-        # A data frame may have turned the label 1.50 into the number 1.5, and NA into a gap.
-        for place, name in reversed(list(enumerate(self.categories))):
-            if name in MISSING:
-                known[None] = place
-            elif "." in name and name.removeprefix("-").replace(".", "", 1).isdecimal():
-                known[float(name)] = place
-        codes, found = distinct(cells)
-        positions = [
-            known.get(name := label(cell), known.get(None if name in MISSING else cell, np.nan))
-            for cell in found
-        ]
-        return np.array(positions, float)[codes]
+        positions = pd.Index(self.categories).get_indexer(as_labels(cells))
+        return np.where(positions < 0, np.nan, positions)
 
     def encode(self, table: pd.DataFrame) -> np.ndarray:
         values = self.values(table)[:, None]
@@ -68,20 +55,42 @@ class Feature:
         return np.hstack([scaled, missing]) if self.has_gaps else scaled
 
 
+def as_labels(cells: pd.Series) -> np.ndarray:
+    """Return each cell as text: 7.0 as "7", since a gap turns integers to floats, and a gap as ""."""
+    codes, values = pd.factorize(cells.to_numpy(object))
+    whole = (int(v) if isinstance(v, float | np.floating) and v % 1 == 0 else v for v in values)
+    return np.array([*map(str, whole), ""], object)[codes]
+
+
 def encode(features: Sequence[Feature], table: pd.DataFrame) -> np.ndarray:
     """Return a network's input for the rows of `table`."""
     return np.hstack([feature.encode(table) for feature in features], dtype="float32")
 
 
-def fit_features(cells: pd.Series, kind: Kind, may_embed: bool = False) -> list[Feature]:
-    """Fit a column's features to its training rows. A column that tells nothing gives none."""
+def uninformative(features: Sequence[Feature], table: pd.DataFrame) -> list[str]:
+    """Return the columns in which no row has a value, or a label that training saw."""
+    informed = dict.fromkeys((feature.column for feature in features), False)
+    for feature in features:
+        values = feature.values(table)
+        gap = 0 if feature.categories[:1] == [""] else np.nan
+        informed[feature.column] |= bool((~np.isnan(values) & (values != gap)).any())
+    return [name for name, known in informed.items() if not known]
+
+
+def fit_features(
+    cells: pd.Series, kind: Kind, embed_above: float = np.inf, gaps: Collection[str] = ("",)
+) -> list[Feature]:
+    """Fit a column's features to its training rows. A column that tells nothing gives none.
+
+    More than `embed_above` labels are embedded. The labels in `gaps` may mean no value.
+    """
     if kind == "number":
         features = [_number(cells)]
     elif kind == "category":
-        features = [_category(cells, may_embed=may_embed)]
+        features = [_category(cells, None, embed_above, gaps)]
     else:
-        cycles = [_category(cells, part) for part in ("month", "day_of_week", "hour")]
-        features = [_number(cells, "time"), *cycles]
+        cycles = ("month", "day_of_week", "hour")
+        features = [_number(cells, "time"), *(_category(cells, c, embed_above, gaps) for c in cycles)]
     return [feature for feature in features if feature]
 
 
@@ -105,11 +114,13 @@ def _number(cells: pd.Series, part: str | None = None) -> Feature | None:
     return Feature(str(cells.name), part, [], *center_and_scale(filled), ceiling, has_gaps)
 
 
-def _category(cells: pd.Series, part: str | None = None, may_embed: bool = False) -> Feature | None:
-    counts = Counter(labels(_part(cells, part)))
+def _category(
+    cells: pd.Series, part: str | None, embed_above: float, gaps: Collection[str]
+) -> Feature | None:
+    counts = pd.Series(as_labels(_part(cells, part))).value_counts().to_dict()
     # However a table spells a gap, it comes first, so that the spelling changes no result.
-    names = sorted(counts, key=lambda name: (name not in MISSING, name))
-    if may_embed and len(names) > MAX_CATEGORIES and len(names) < len(cells):
+    names = sorted(counts, key=lambda name: (name not in gaps, name))
+    if max(embed_above, 1) < len(names) < len(cells):
         return Feature(str(cells.name), part, names, embedded=True)
     common = [name for name in names if counts[name] >= MIN_CATEGORY_ROWS]
     kept = set(sorted(common, key=lambda name: -counts[name])[:MAX_CATEGORIES])
