@@ -109,6 +109,8 @@ def test_the_suite_counts_the_numbers_that_each_method_trains(monkeypatch):
     assert {name: row.weights for name, row in rows.items()} == {
         "a LoRA per task": 4 * 512,
         "Adapter": 4 * 96,
+        "a LoRA per task, upper half": 4 * 512,
+        "Adapter, upper half": 4 * 96,
         "one LoRA for all": 512,
         "heads alone": 0,
     }

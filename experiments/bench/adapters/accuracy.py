@@ -152,6 +152,14 @@ def suite(effort: Effort) -> Iterator[Row]:
     methods = {
         "a LoRA per task": (loaded(encoder(size, LENGTH, len(TASKS)), checkpoint), LORA_RATE),
         "Adapter": (dk.Adapter(base, num_contexts=len(TASKS)), ADAPTER_RATE),
+        "a LoRA per task, upper half": (
+            loaded(encoder(size, LENGTH, len(TASKS), size.upper_half), checkpoint),
+            LORA_RATE,
+        ),
+        "Adapter, upper half": (
+            dk.Adapter(base, layers=size.upper_half, num_contexts=len(TASKS)),
+            ADAPTER_RATE,
+        ),
         "one LoRA for all": (loaded(encoder(size, LENGTH, 1), checkpoint), LORA_RATE),
     }
     for name, (body, start) in methods.items():

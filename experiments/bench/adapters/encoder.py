@@ -1,5 +1,6 @@
 """A BERT encoder of stock layers, with room for LoRA on its queries and values."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -17,6 +18,11 @@ class Size:
     heads: int
     vocabulary: int = 30_522
     positions: int = 512
+
+    @property
+    def upper_half(self) -> str:
+        """An expression for the layers of the later blocks."""
+        return rf"layer\.({'|'.join(map(str, range(self.blocks // 2, self.blocks)))})\."
 
 
 MINILM = Size(blocks=6, width=384, heads=12)
@@ -43,10 +49,11 @@ class LowRank(keras.Layer):
         return ops.matmul(ops.matmul(x, ops.take(self.a, ids, 0)), ops.take(self.b, ids, 0))
 
 
-def encoder(size: Size, length: int, lora_contexts: int = 0) -> keras.Model:
+def encoder(size: Size, length: int, lora_contexts: int = 0, lora_layers: str = "") -> keras.Model:
     """From tokens, with 0 as padding, to the mean of their last states. Only LoRA trains.
 
-    With `lora_contexts`, the model takes `[tokens, ids]`.
+    With `lora_contexts`, the model takes `[tokens, ids]`. LoRA is on the queries and values whose
+    names match `lora_layers`.
     """
     tokens, ids = keras.Input((length,), dtype="int32"), keras.Input((), dtype="int32")
     present = ops.not_equal(tokens, 0)
@@ -62,7 +69,7 @@ def encoder(size: Size, length: int, lora_contexts: int = 0) -> keras.Model:
 
     def heads(x: keras.KerasTensor, name: str) -> keras.KerasTensor:
         h = dense(x, name)
-        if lora_contexts and not name.endswith("key"):
+        if lora_contexts and not name.endswith("key") and re.search(lora_layers, name):
             h += LowRank(lora_contexts, name=f"{name}.lora")(x, ids)
         return ops.reshape(h, (-1, length, size.heads, size.width // size.heads))
 

@@ -18,7 +18,6 @@ from .encoder import DISTILBERT, LORA_RANK, MINILM, TINY, Size, encoder
 
 BATCH = 32
 CONTEXTS = 1000
-QUERY_AND_VALUE = "query|value"
 
 
 def _keras_lora(size: Size) -> keras.Model:
@@ -82,8 +81,8 @@ def suite(effort: Effort) -> Iterator[Row]:
     contenders = {
         "base": forward(base, tokens, xla=xla),
         "Adapter": forward(adapter, [tokens, same], xla=xla),
-        "Adapter, query and value": forward(
-            dk.Adapter(base, layers=QUERY_AND_VALUE, num_contexts=CONTEXTS), [tokens, same], xla=xla
+        "Adapter, upper half": forward(
+            dk.Adapter(base, layers=size.upper_half, num_contexts=CONTEXTS), [tokens, same], xla=xla
         ),
     }
     yield from race(f"forward, {label}", _without_weights(contenders), slow)
@@ -100,10 +99,11 @@ def suite(effort: Effort) -> Iterator[Row]:
 
     steps = {
         "LoRA": (encoder(size, LENGTH, 1), [tokens, same]),
+        "LoRA, upper half": (encoder(size, LENGTH, 1, size.upper_half), [tokens, same]),
         "LoRA, Keras' own": (_keras_lora(size), tokens),
         "Adapter": (dk.Adapter(base, num_contexts=4), [tokens, tasks]),
-        "Adapter, query and value": (
-            dk.Adapter(base, layers=QUERY_AND_VALUE, num_contexts=4),
+        "Adapter, upper half": (
+            dk.Adapter(base, layers=size.upper_half, num_contexts=4),
             [tokens, tasks],
         ),
     }
