@@ -13,7 +13,7 @@ import pandas as pd
 
 from .harness.names import DYNAMIC
 from .tables import Table, find_column, read_rows
-from .tables.cells import Numbers, decimal_mark
+from .tables.cells import Numbers, suggest_commas
 
 Saved = dict[str, Any]
 Rows = list[dict[str, str]]
@@ -97,14 +97,12 @@ def preprocessing(saved: Saved, sources: Sequence[Table], encoding: str | None) 
     names = {find_column(name, available): name for name in columns}
     schema: dict[str, Saved] = {}
     for table in tables:
-        separator = table.attrs["separator"]
-        # All of a text file's columns show its decimal mark. A frame's others may hold anything.
-        found = {name: Numbers(table[name]) for name in table if separator or name in names}
-        shown = decimal_mark(found.values(), ";")
-        for name in found.keys() & names.keys():
+        found = {name: Numbers(table[name]) for name in table if name in names}
+        commas = suggest_commas(found.values(), table.attrs["separator"])
+        for name, numbers in found.items():
             feature = next(each for each in features if each["column"] == names[name])
-            decimal = found[name].mark(shown or decimal_mark([found[name]], separator))
-            schema.setdefault(names[name], _column(feature, found[name], decimal))
+            decimal = numbers.mark("" if numbers.ambiguous.any() else ".", commas)
+            schema.setdefault(names[name], _column(feature, numbers, decimal))
     return {**saved, "format": 2, "schema": schema, "missing": [], "encoding": "UTF-8"}
 
 

@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 from keras import ops
 from numpy.typing import ArrayLike
-from scipy.special import xlogy
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from .._utils import checks
+from .features import warn_of_blanks
 from .network import Shape, members_network
 from .preparation import Preparation
 from .training import Rows, train
@@ -27,8 +27,6 @@ MAX_CLASSES = 1000
 # With fewer different rows than this, none can be spared for validation.
 _FEWEST_TO_SPLIT = 100
 _MOST_VALIDATION_ROWS = 20_000
-# One row may well be a new customer's. So many, all unknown, suggest a fault.
-_FEWEST_TO_WARN = 10
 _CHUNK, _PADDING = 4096, 64
 _seeding = threading.Lock()
 
@@ -70,7 +68,10 @@ class _Estimator(BaseEstimator):
             y: The target, with no missing values.
             sample_weight: How much each row counts. A row of weight 0 is left out.
         """
-        sizes = {n: checks.whole_number(n, getattr(self, n)) for n in ("members", "units", "depth", "bins")}
+        sizes = {
+            n: checks.whole_number(n, getattr(self, n))
+            for n in ("members", "units", "depth", "bins")
+        }
         rate = checks.positive("learning_rate", self.learning_rate)
         epochs = checks.whole_number("max_epochs", self.max_epochs)
         fraction = checks.dropout_rate("validation_fraction", self.validation_fraction)
@@ -81,7 +82,11 @@ class _Estimator(BaseEstimator):
         if (gaps := pd.isna(y)).any():
             raise ValueError(f"Input y contains NaN. Received: {gaps.sum()} missing value(s)")
         weights = _weights(sample_weight, len(y))
-        table, targets, weights = table[weights > 0], self._targets(y)[weights > 0], weights[weights > 0]
+        table, targets, weights = (
+            table[weights > 0],
+            self._targets(y)[weights > 0],
+            weights[weights > 0],
+        )
 
         generator, held_out = check_random_state(self.random_state), 0
         rows = pd.util.hash_pandas_object(table.astype(str).assign(**{"": targets}), index=False)
@@ -90,11 +95,17 @@ class _Estimator(BaseEstimator):
             order, weights = first, np.bincount(copies, weights)
         else:
             order = generator.permutation(len(table))
-            weights, held_out = weights[order], min(round(fraction * len(order)), _MOST_VALIDATION_ROWS)
+            weights, held_out = (
+                weights[order],
+                min(round(fraction * len(order)), _MOST_VALIDATION_ROWS),
+            )
         table, targets = table.iloc[order], targets[order]
         self.preparation_ = Preparation(table.iloc[held_out:], context)
         everything = Rows(self.preparation_.transform(table), targets, weights / weights.mean())
-        validation, training = everything[np.arange(held_out)], everything[np.arange(held_out, len(table))]
+        validation, training = (
+            everything[np.arange(held_out)],
+            everything[np.arange(held_out, len(table))],
+        )
 
         counts = [len(feature.categories) for feature in self.preparation_.ids]
         with _seeded(generator.randint(2**31 - 1)):
@@ -107,8 +118,12 @@ class _Estimator(BaseEstimator):
             losses = self._losses(_run(model, validation.inputs), validation.targets)
             return float(np.average(losses, weights=validation.weights))
 
-        self.validation_losses_ = train(members, loss, training, validate if held_out else None, rate, epochs, generator)
-        if not np.isfinite(_run(model, training[np.arange(min(len(training), _PADDING))].inputs)).all():
+        self.validation_losses_ = train(
+            members, loss, training, validate if held_out else None, rate, epochs, generator
+        )
+        if not np.isfinite(
+            _run(model, training[np.arange(min(len(training), _PADDING))].inputs)
+        ).all():
             raise ValueError(f"Training diverged. Lower `learning_rate`. Received: {rate}")
         self.model_ = model
         return self
@@ -148,9 +163,9 @@ class _Estimator(BaseEstimator):
     def _outputs(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "model_")
         table = self._table(X, reset=False)
-        if len(table) >= _FEWEST_TO_WARN:
-            self.preparation_.warn_of_blanks(table)
-        return _run(self.model_, self.preparation_.transform(table))
+        prepared = self.preparation_
+        warn_of_blanks([*prepared.numbers, *prepared.ids], prepared.read(table), stacklevel=4)
+        return _run(self.model_, prepared.transform(table))
 
 
 class DynamicRegressor(RegressorMixin, _Estimator):

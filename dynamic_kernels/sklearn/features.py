@@ -1,11 +1,14 @@
 """Encode a table's columns as numbers, by rules that are fitted once and can be saved as JSON."""
 
+import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 import pandas as pd
+
+from .._utils.checks import listed
 
 Kind = Literal["number", "category", "date"]
 
@@ -67,14 +70,19 @@ def encode(features: Sequence[Feature], table: pd.DataFrame) -> np.ndarray:
     return np.hstack([feature.encode(table) for feature in features], dtype="float32")
 
 
-def uninformative(features: Sequence[Feature], table: pd.DataFrame) -> list[str]:
-    """Return the columns in which no row has a value, or a label that training saw."""
+def warn_of_blanks(features: Sequence[Feature], table: pd.DataFrame, stacklevel: int) -> None:
+    """Name the columns in which no row has a value, or a label that training saw."""
     informed = dict.fromkeys((feature.column for feature in features), False)
     for feature in features:
         values = feature.values(table)
         gap = 0 if feature.categories[:1] == [""] else np.nan
         informed[feature.column] |= bool((~np.isnan(values) & (values != gap)).any())
-    return [name for name, known in informed.items() if not known]
+    if blank := [name for name, known in informed.items() if not known]:
+        warnings.warn(
+            "These columns tell nothing, since in every row they are empty or have a label that "
+            f"training never saw: {listed(list(map(repr, blank)))}",
+            stacklevel=stacklevel,
+        )
 
 
 def fit_features(
@@ -90,7 +98,10 @@ def fit_features(
         features = [_category(cells, None, embed_above, gaps)]
     else:
         cycles = ("month", "day_of_week", "hour")
-        features = [_number(cells, "time"), *(_category(cells, c, embed_above, gaps) for c in cycles)]
+        features = [
+            _number(cells, "time"),
+            *(_category(cells, c, embed_above, gaps) for c in cycles),
+        ]
     return [feature for feature in features if feature]
 
 

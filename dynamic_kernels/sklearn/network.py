@@ -9,7 +9,19 @@ from keras import KerasTensor, layers, ops
 from ..layers import DynamicDense
 from ..layers.film import FiLM
 
-K = dict(embed=8, code=16, member=8, rank=16, drop=0.1, id_drop=0.1, pieces=0.5, l2=1.0, res=1, ms=0.5, film=1)
+K = dict(
+    embed=8,
+    code=16,
+    member=8,
+    rank=16,
+    drop=0.1,
+    id_drop=0.1,
+    pieces=0.5,
+    l2=1.0,
+    res=1,
+    ms=0.5,
+    film=1,
+)
 
 
 @dataclass(frozen=True)
@@ -57,7 +69,13 @@ def members_network(
     for units in [shape.units] * (shape.depth - 1) + [shape.outputs]:
         h = layers.Dropout(K["drop"])(h) if K["drop"] else h
         last = units is shape.outputs
-        h = DynamicDense(units, None if last else "relu", rank=K["rank"], residual=bool(K["res"]), orthogonal=False)([h, context])
+        h = DynamicDense(
+            units,
+            None if last else "relu",
+            rank=K["rank"],
+            residual=bool(K["res"]),
+            orthogonal=False,
+        )([h, context])
     return keras.Model([numbers, ids], h)
 
 
@@ -78,6 +96,10 @@ def _pieces(numbers: KerasTensor, seen: np.ndarray, bins: int) -> KerasTensor | 
     if not ramps:
         return None
     columns, low, high = map(np.array, zip(*ramps, strict=True))
-    centered = ops.subtract(ops.take(numbers, columns, axis=1), ((low + high) / 2).astype("float32"))
+    centered = ops.subtract(
+        ops.take(numbers, columns, axis=1), ((low + high) / 2).astype("float32")
+    )
     slopes = (1 / np.maximum(high - low, 1e-4)).astype("float32")
-    return ops.clip(ops.multiply(centered, slopes), -0.5, 0.5) * (K["pieces"] / max(1, len(ramps) / 64) ** 0.5)
+    return ops.clip(ops.multiply(centered, slopes), -0.5, 0.5) * (
+        K["pieces"] / max(1, len(ramps) / 64) ** 0.5
+    )

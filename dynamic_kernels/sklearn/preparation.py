@@ -1,13 +1,12 @@
 """From a raw data frame to the network's two inputs: scaled numbers, and ids."""
 
-import warnings
 from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from .features import Feature, Kind, fit_features, uninformative
+from .features import Feature, Kind, fit_features
 
 # A column of more different cells than this, nearly all numbers, is not one of labels.
 _FEW_VALUES = 20
@@ -47,15 +46,6 @@ class Preparation:
             np.array([False, *(f.column in self.context for f in side for _ in range(f.width))])
             for side in (self.numbers, self.ids)
         ]
-
-    def warn_of_blanks(self, table: pd.DataFrame) -> None:
-        table = self.read(table)
-        for name in uninformative([*self.numbers, *self.ids], table):
-            warnings.warn(
-                f"Column {name!r} tells nothing: in all {len(table):,} rows it is empty, or has a "
-                "label that training never saw.",
-                stacklevel=4,
-            )
 
 
 def _kind(cells: pd.Series) -> Kind:

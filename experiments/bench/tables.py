@@ -6,13 +6,14 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 import pandas as pd
 from keras import layers
 from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.preprocessing import StandardScaler
 
 from ..harness import models
 from ..harness.options import Schedule
@@ -20,9 +21,10 @@ from ..harness.runner import Run, run_grid
 from ..harness.training import Trainer
 from ..reports.intervals import interval
 from . import public_tables
-from .public_tables import TEST, TRAIN, VALIDATION, Table
+from .public_tables import TEST, TRAIN, VALIDATION
 from .timing import Effort, Row
 
+TABLES = ("bikes", "orange juice", "gas", "schools")
 WIDTH, STEPS, BATCH, SEEDS = 64, 3200, 128, 5
 # How the two hidden layers and the output take the context, and the arguments of a dynamic one.
 NETWORKS: dict[str, tuple[list[str], dict[str, bool]]] = {
@@ -46,6 +48,27 @@ REGIMES = {
 
 # Trains for a run, and returns a prediction per held-out row and the run's costs.
 Learner = Callable[[Run], tuple[np.ndarray, dict[str, float]]]
+
+
+class Table(NamedTuple):
+    """The context is `ids`, numbered from 0 in each column, and `numbers`, which may have none."""
+
+    x: np.ndarray
+    ids: np.ndarray
+    numbers: np.ndarray
+    y: np.ndarray
+    part: np.ndarray
+
+
+def scaled(table: public_tables.Table) -> Table:
+    """Return arrays whose numbers have mean 0 and deviation 1 on the training rows."""
+    x, context = pd.get_dummies(table.rows.drop(columns=table.context)), table.rows[table.context]
+    ids = context.select_dtypes("category")
+    values = np.column_stack([x, context.drop(columns=ids.columns), table.y]).astype(float)
+    values = StandardScaler().fit(values[table.part == TRAIN]).transform(values).astype(np.float32)
+    inputs, numbers, target = np.split(values, [x.shape[1], -1], axis=1)
+    codes = np.column_stack([ids[name].cat.codes for name in ids]).astype(np.int32)
+    return Table(inputs, codes, numbers, target, table.part)
 
 
 def network(name: str, table: Table, width: int) -> keras.Model:
@@ -144,7 +167,8 @@ def _final_runs(title: str, table: Table, model: str, effort: Effort) -> Iterato
 
 def suite(effort: Effort) -> Iterator[Row]:
     """A row's time is that of a whole training. Each run is kept, so the suite resumes."""
-    tables = list(public_tables.load(effort.options.data).items())[: 1 if effort.quick else None]
+    found = public_tables.load(effort.options.data, TABLES[: 1 if effort.quick else None])
+    tables = [(title, scaled(table)) for title, table in found.items()]
     names = ["concat", "residual", "boosting"] if effort.quick else [*NETWORKS, "boosting"]
     results = pd.concat(
         runs for pair in tables for name in names for runs in _final_runs(*pair, name, effort)

@@ -22,7 +22,8 @@ class Boosting:
         self.problem = problem
         fitted = problem.preprocessing
         self.features = [*fitted.x, *(fitted.context if with_context else [])]
-        self.values = np.column_stack([feature.values(problem.table) for feature in self.features])
+        table = fitted.labelled(problem.table)
+        self.values = np.column_stack([feature.values(table) for feature in self.features])
 
     def fit(self, seed: int) -> dict[str, float]:
         start = time.perf_counter()

@@ -24,6 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_names("--numeric", help="columns to read as numbers, though they look like labels")
     add_names("--missing", help="cells that mean no value, such as Unknown or -999")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
+    add_names(
+        "--decimal-comma", help="columns whose decimal mark is a comma, whatever --decimal says"
+    )
     add("--date-format", type=_date_format, metavar="FORMAT", help="such as %%d/%%m/%%Y")
     add("--encoding", type=_encoding, metavar="NAME", help="such as cp1252 (default: UTF-8)")
     add(
@@ -39,15 +42,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: Options) -> None:
-    from .data import load
-    from .description import describe
+    from .reading import read
 
-    problem = load(options)
-    print(*map(escape.printable, describe(options, problem)), sep="\n", flush=True)
+    reading = read(options)
 
     # Keras takes seconds to import, and a mistake in the table should not wait for it.
-    from . import experiment
+    from . import data, description, experiment
 
+    problem = data.problem_of(reading)
+    print(*map(escape.printable, description.describe(options, problem)), sep="\n", flush=True)
     experiment.run(options, problem)
 
 

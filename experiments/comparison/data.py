@@ -6,12 +6,13 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from dynamic_kernels.sklearn.features import MAX_CATEGORIES, Feature, center_and_scale, fit_features
+
 from ..errors import InputError
 from ..tables.cells import MISSING
-from .columns import Feature, center_and_scale, fit_features
 from .labels import label, labels
 from .preprocessing import Preprocessing
-from .reading import Reading, read
+from .reading import Reading
 from .schema import FEW_VALUES
 from .settings import Options
 from .splits import Split, group_split, random_split, time_split
@@ -48,9 +49,8 @@ class Problem:
         return np.abs(predictions - self.y[rows])
 
 
-def load(options: Options) -> Problem:
-    """Read the tables, split the rows, and fit all preprocessing to the training rows."""
-    reading = read(options)
+def problem_of(reading: Reading) -> Problem:
+    """Split the rows, and fit all preprocessing to the training rows."""
     options, table, notes = reading.options, reading.table, reading.notes
     method, split_column = options.split
     if method == "random":
@@ -67,7 +67,9 @@ def load(options: Options) -> Problem:
         found = []
         if not (reason := _unfair(name, reading)):
             cells, kind = training[name], reading.schema[name].kind
-            found = fit_features(cells, kind, may_embed=name in context)
+            cells = labels(cells) if kind == "category" else cells
+            most = MAX_CATEGORIES if name in context else np.inf
+            found = fit_features(cells, kind, most, MISSING)
             if kind == "number" and name in options.context and name not in reading.joined:
                 found += _as_codes(cells, options, notes)
             reason = "its training values are all alike, or labels that hardly recur"
@@ -115,7 +117,7 @@ def _as_codes(cells: pd.Series, options: Options, notes: list[str]) -> list[Feat
     if options.split[0] == "group" or cells.name in options.numeric or (cells % 1 > 0).any():
         return []
     if 2 < (count := cells.nunique()) <= len(cells) / MIN_ROWS_PER_CODE:
-        return fit_features(cells, "category", may_embed=True)
+        return fit_features(cells, "category", MAX_CATEGORIES)
     if count > FEW_VALUES:
         notes.append(f"Read {cells.name!r} as a quantity. If it holds ids, use --categorical.")
     return []
@@ -128,7 +130,7 @@ def _unknown(feature: Feature, table: pd.DataFrame, split: Split) -> list[str]:
     held_out = np.concatenate([split.validation, split.test])
     names = labels(table[feature.column])
     unseen = ~names.iloc[held_out].isin(names.iloc[split.train]).to_numpy()
-    rare = np.isnan(feature.values(table)[held_out]) & ~unseen
+    rare = ~names.iloc[held_out].isin(feature.categories).to_numpy() & ~unseen
     return [
         f"In {feature.column!r}, {rows.sum():,} validation and test row(s) ({rows.mean():.1%}) "
         f"have a label {which}."

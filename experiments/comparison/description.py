@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
+from dynamic_kernels.sklearn.features import Feature
+
 from ..tables.cells import PIVOT_YEAR
-from .columns import Feature
 from .data import Problem
 from .schema import Column
 from .settings import PREPROCESSING_FILE, Options

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
-from ..tables.cells import distinct, fold
+from ..tables.cells import MISSING, distinct, fold
 
 _WHOLE_NUMBER = re.compile(r"(-?)0*(\d+?)(\.0*)?")
+_SAME_TRUTH = {"true": "1", "false": "0", "1": "true", "0": "false"}
 
 
 def label(cell: object) -> str:
@@ -24,6 +25,23 @@ def labels(cells: pd.Series) -> pd.Series:
     codes, values = distinct(cells)
     spelled = np.array([*map(label, values)], dtype=object)
     return pd.Series(spelled[codes], cells.index, name=cells.name, dtype=object)
+
+
+def as_trained(cells: pd.Series, trained: Sequence[str]) -> pd.Series:
+    """Return each cell's label or, if training never saw that, the one that the cell stands for."""
+    # A data frame may have turned the label 1.50 into the number 1.5, and NA into a gap.
+    others: dict[object, str] = {}
+    for name in reversed(trained):
+        if name in MISSING:
+            others |= dict.fromkeys(MISSING, name)
+        elif "." in name and name.removeprefix("-").replace(".", "", 1).isdecimal():
+            others[float(name)] = name
+        elif name in _SAME_TRUTH:
+            others[_SAME_TRUTH[name]] = name
+    others |= {name: name for name in trained}
+    codes, found = distinct(cells)
+    names = [others.get(name := label(cell), others.get(cell, name)) for cell in found]
+    return pd.Series(np.array(names, object)[codes], cells.index, name=cells.name)
 
 
 def blank(table: pd.DataFrame, markers: Sequence[str]) -> pd.DataFrame:

@@ -5,11 +5,10 @@ import warnings
 from pathlib import Path
 
 import keras
-import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-import dynamic_kernels  # noqa: F401 (registers the layers that the saved model names)
+from dynamic_kernels.sklearn.features import warn_of_blanks
 
 from ..errors import InputError
 from ..tables import Table, find_column, read_rows
@@ -36,7 +35,7 @@ def predict(
 
     Returns:
         A data frame with the index of `rows`. Its first column has the target's name. For classes,
-        which come as text, a column `p(<class>)` follows with each one's probability.
+        a column `p(<class>)` follows with each one's probability.
 
     Raises:
         ValueError: If a column is absent, or a cell cannot be read.
@@ -45,13 +44,14 @@ def predict(
     fitted = Preprocessing.load(Path(folder, PREPROCESSING_FILE), *sources, encoding=encoding)
     index = rows.index if isinstance(rows, pd.DataFrame) else None
     table = _values(fitted, rows, context_table, encoding or fitted.encoding)
+    warn_of_blanks([*fitted.x, *fitted.context], fitted.labelled(table), stacklevel=3)
     model = keras.saving.load_model(Path(folder, MODEL_FILE))
     outputs = model.predict(fitted.inputs(table), batch_size=4096, verbose=0)
     if not fitted.classes:
         return pd.DataFrame({fitted.target: fitted.decode(outputs)}, index)
     names = [f"p({name})" for name in fitted.classes]
     predictions = pd.DataFrame(softmax(outputs, axis=1), index, names)
-    predictions.insert(0, fitted.target, np.array(fitted.classes)[fitted.decode(outputs)])
+    predictions.insert(0, fitted.target, fitted.typed_classes()[fitted.decode(outputs)])
     return predictions
 
 

@@ -1,5 +1,6 @@
 """All that stands between raw rows and a network, saved beside it as JSON."""
 
+import contextlib
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -7,10 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from dynamic_kernels.sklearn.features import Feature, encode
+
 from .. import migration
 from ..errors import InputError
 from ..tables import Table
-from .columns import Feature, encode
+from .labels import as_trained
 from .schema import Column
 
 FORMAT = 2
@@ -41,7 +44,28 @@ class Preprocessing:
         values = {name: self.schema[name].read(table[name]) for name in names}
         return pd.DataFrame(values, table.index)
 
+    def labelled(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Spell each label as the features do."""
+        table = table.copy()
+        for feature in (*self.x, *self.context):
+            if self.schema[feature.column].kind == "category":
+                table[feature.column] = as_trained(table[feature.column], feature.categories)
+        return table
+
+    def typed_classes(self) -> np.ndarray:
+        """As booleans or numbers, if that loses nothing of how they were written."""
+        if {name.lower() for name in self.classes} == {"false", "true"}:
+            return np.array([name.lower() == "true" for name in self.classes])
+        for kind in (int, float):
+            with contextlib.suppress(ValueError):
+                values = list(map(kind, self.classes))
+                written = [str(value).removesuffix(".0") for value in values]
+                if written == self.classes and not pd.isna(values).any():
+                    return np.array(values)
+        return np.array(self.classes)
+
     def inputs(self, table: pd.DataFrame) -> list[np.ndarray]:
+        table = self.labelled(table)
         return [encode(self.x, table), encode(self.context, table)]
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:

@@ -17,7 +17,8 @@ MIN_ROWS = 50
 _OR_ELSE = "the column in --categorical or --ignore"
 ADVICE = {
     "encoding": "or name its encoding, as in --encoding cp1252",
-    "decimal": f"name the decimal mark with --decimal . or --decimal , or {_OR_ELSE}",
+    "decimal": "name the decimal mark with --decimal . or --decimal , or for single columns with "
+    f"--decimal-comma, or {_OR_ELSE}",
     "date": f"name the form, as in --date-format %d/%m/%Y, a gap in --missing, or {_OR_ELSE}",
     "missing": f"name cells that mean no value in --missing, or {_OR_ELSE}",
     "unit": "name the column in --numeric to drop the unit, or in --categorical or --ignore",
@@ -118,9 +119,9 @@ def _settle_roles(options: Options, columns: Iterable[str]) -> Options:
     method, split_column = options.split
     target = find_column(options.target, columns)
     split_column = split_column and find_column(split_column, columns)
-    context, ignore, categorical, numeric, keys = (
+    context, ignore, categorical, numeric, keys, commas = (
         list(dict.fromkeys(find_column(name, columns) for name in getattr(options, flag)))
-        for flag in ("context", "ignore", "categorical", "numeric", "on")
+        for flag in ("context", "ignore", "categorical", "numeric", "on", "decimal_comma")
     )
     for name in (target, *context):
         if name in ignore:
@@ -138,4 +139,5 @@ def _settle_roles(options: Options, columns: Iterable[str]) -> Options:
         categorical=categorical,
         numeric=numeric,
         on=keys,
+        decimal_comma=commas,
     )

@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal
@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError, UnclearError
-from ..tables.cells import CURRENCY, PIVOT_YEAR, Numbers, date_format, decimal_mark, parse_dates
+from ..tables.cells import CURRENCY, PIVOT_YEAR, Numbers, date_format, parse_dates, suggest_commas
 from .labels import label
 from .settings import Options
 
@@ -28,7 +28,6 @@ _DATE = re.compile(
     r"(\d{4}[/.-]\d\d?[/.-]\d\d?|\d\d?[/.-]\d\d?[/.-]\d{2,4}"
     r"|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4}|[A-Za-z]{3,9} \d\d?, \d{4})($|[ T]\d)"
 )
-_CHOICES = re.compile(r"[1-9][0-9]?,[1-9][0-9]?")
 _DAY_NUMBERS = [
     (20_000, 80_000, "format them as dates in the spreadsheet"),
     (1900_01_01, 2100_01_01, "use --date-format %Y%m%d"),
@@ -71,19 +70,22 @@ def decide(
                 notes.append(f"Read {endless:,} date(s) of the year 9999 in {name!r} as missing.")
             continue
         if kind is None:
-            kind, reason = _kind(numbers, options.decimal)
+            kind, reason = _kind(numbers, options.decimal_of(name))
         if kind == "number":
             numeric[name] = numbers
             continue
         schema[name], values[name] = Column("category"), cells
         notes += [f"Read {name!r} as labels: {reason}."] * bool(reason) + _on_labels(name, numbers)
 
-    decimal = options.decimal or _decimal_mark(numeric.values(), separator)
-    usual = separator == "," or any(numbers.marks == ["."] for numbers in numeric.values())
+    commas = suggest_commas(numeric.values(), separator)
     for name, numbers in numeric.items():
-        schema[name] = column = _number_column(name, numbers, decimal, name in options.numeric)
+        mark = numbers.mark(options.decimal_of(name), commas)
+        schema[name] = column = _number_column(name, numbers, mark, name in options.numeric)
         values[name] = numbers.values(column.decimal, column.unit)
-        notes += [] if options.decimal else _on_decimal_mark(name, numbers, decimal, usual)
+        if mark == "," != options.decimal_of(name) and separator != ";":
+            notes.append(
+                f"Read commas in {name!r} as decimal marks (for lists, use --categorical)."
+            )
         notes += [] if name in options.numeric else _on_day_numbers(values[name])
     return schema, {name: values[name] for name in table}, notes
 
@@ -91,7 +93,7 @@ def decide(
 def read_times(cells: pd.Series, options: Options) -> pd.Series:
     """Read labels that must give the rows an order, such as 2024-01 or the weeks 01 to 52."""
     with contextlib.suppress(InputError):
-        return Numbers(cells).values(options.decimal, "")
+        return Numbers(cells).values(options.decimal_of(str(cells.name)), "")
     return _dates(cells, Numbers(cells), options.date_format)[1]
 
 
@@ -121,7 +123,7 @@ def _kind(numbers: Numbers, decimal: str) -> tuple[Kind, str]:
         stray = str(numbers.distinct[strays.argmax()])[:60]
         return "category", f"{stray!r} is no plain number (--missing names cells with no value)"
     if few and not set(decimal or ".,") & set(numbers.marks):
-        return "category", "its cells share no decimal mark with the file"
+        return "category", "its cells share no decimal mark"
     return "number", ""
 
 
@@ -139,9 +141,9 @@ def _padded_code(texts: list[str]) -> str:
 def _number_column(name: str, numbers: Numbers, decimal: str, forced: bool) -> Column:
     unit, droppable = _unit(numbers)
     if droppable or forced:
-        return Column("number", numbers.mark(decimal), unit)
+        return Column("number", decimal, unit)
     if numbers.words.any() or unit.endswith("…"):
-        return Column("number", numbers.mark(decimal))  # Reading it names the stray cell.
+        return Column("number", decimal)  # Reading it names the stray cell.
     cell = numbers.distinct[numbers.units.index(unit)]
     raise UnclearError(f"column {name!r} has a unit in only some cells, as in {cell!r}", "unit")
 
@@ -153,35 +155,6 @@ def _unit(numbers: Numbers) -> tuple[str, bool]:
     bare = nonzero & [not unit for unit in numbers.units]
     # Beside 950, the k of 1.2k matters. People do leave out a currency, though.
     return unit, not unit or not bare.any() or bool(CURRENCY.fullmatch(unit))
-
-
-def _decimal_mark(columns: Collection[Numbers], separator: str) -> str:
-    """Return the file's mark, unless it rests on cells like 1,2, which may list two answers."""
-    mark = decimal_mark(columns, separator)
-    if mark != "," or separator == ";":
-        return mark
-    cells = (str(cell) for column in columns if column.marks == [","] for cell in column.distinct)
-    sure = separator != "," and any("," in cell and not _CHOICES.fullmatch(cell) for cell in cells)
-    return mark if sure else ""
-
-
-def _on_decimal_mark(
-    name: str, numbers: Numbers, decimal: str, points_are_usual: bool
-) -> list[str]:
-    """Point out a mark that the column does not show, or that other columns do not share."""
-    if numbers.marks == [","] and decimal != ",":
-        doubtful, advice = (
-            np.isinf(numbers.under["."]),
-            "if such cells are lists, use --categorical",
-        )
-    else:
-        doubtful, advice = numbers.ambiguous & (not numbers.mark("")), "--decimal changes this"
-    cell = numbers.distinct[first := doubtful.argmax()]
-    if not doubtful.any() or (points_are_usual and "," not in cell):
-        return []
-    return [
-        f"Read {cell!r} in {name!r} as {numbers.under[numbers.mark(decimal)][first]:g} ({advice})."
-    ]
 
 
 def _on_day_numbers(values: pd.Series) -> list[str]:

@@ -18,11 +18,15 @@ PREPROCESSING_FILE = "preprocessing.json"
 
 @dataclass(frozen=True, kw_only=True)
 class Options(options.Options):
-    """`split` is a method and, unless that is "random", a column."""
+    """`split` is a method and, unless that is "random", a column.
+
+    `decimal` is the mark wherever cells leave a doubt, but for the columns in `decimal_comma`.
+    """
 
     data_flags = (
         *("table", "target", "context", "ignore", "categorical", "context_table", "on"),
         *("split", "metric", "seed", "numeric", "missing", "decimal", "date_format", "encoding"),
+        "decimal_comma",
     )
 
     table: Path
@@ -37,8 +41,12 @@ class Options(options.Options):
     numeric: Sequence[str] = ()
     missing: Sequence[str] = ()
     decimal: str = ""
+    decimal_comma: Sequence[str] = ()
     date_format: str = ""
     encoding: str = ""
+
+    def decimal_of(self, column: str) -> str:
+        return "," if column in self.decimal_comma else self.decimal
 
     @property
     def variant(self) -> str:

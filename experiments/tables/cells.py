@@ -3,7 +3,7 @@
 import contextlib
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Iterable
 from datetime import datetime
 from decimal import Decimal
 from math import inf, isfinite, nan
@@ -17,8 +17,9 @@ from ..errors import UnclearError
 PIVOT_YEAR = 1969
 # These mean "no value" among numbers and dates, but may be real labels among words.
 MISSING = frozenset({"", "?", "na", "n/a", "nan", "null", "#n/a", "<na>"})
-_NO_VALUE = re.compile(r"(\w*[$€£¥₹] ?)?[-–—.]+ ?€?|none|nat|\\n|[+-]?inf(inity)?|#[a-z/0]+[!?]")
+_NO_VALUE = re.compile(r"[-–—.]+|none|nat|\\n|[+-]?inf(inity)?|#[a-z/0]+[!?]")
 CURRENCY = re.compile(r"[a-z]{0,3}[$¢-¥฿₠-₿]|usd|eur|gbp|chf|inr|jpy|cny|[ca][au]d|(rs|kr|rp)\.?")
+_ACCOUNTING_ZERO = re.compile(rf"({CURRENCY.pattern}) ?[-–—]|[-–—] ?({CURRENCY.pattern})")
 _PLAIN = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,2}|[eE]-[0-9]{3})?")
 _UNIT = r"(?:[^\W\d_]|[°%‰/'\"$¢-¥฿₠-₿])[^\d()+,<>=:-]{0,19}?(?:(?<=[mnts])[23]\b)?"
 _DIGITS = r"(?:(?<!\w)[.,])?[0-9](?:[0-9.,'’ ]{0,40}[0-9])?\.?(?:[eE][+-]?[0-9]+)?"
@@ -28,6 +29,7 @@ _SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
 _GROUPED = r"[+-]?[1-9][0-9]{{0,2}}(({0}[0-9]{{3}})+|({0}[0-9]{{2}})+{0}[0-9]{{3}})({1}[0-9]*)?"
 _THOUSANDS = {".": _GROUPED.format("[, '’]", r"\."), ",": _GROUPED.format("[. '’]", ",")}
 _YEAR_LAST = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2(\d{4}|\d{2})\b(.*)")
+_OFFSET = re.compile(r"(?i) ?\(?(?:UTC|GMT) ?([+-]) ?(\d\d?)(?::?(\d\d))?\)?( \(.*\))?$")
 _HAS_YEAR = re.compile(r"\d{4}|\d[ -][A-Za-z]{3,}[ -]\d{2}")
 
 
@@ -68,9 +70,17 @@ class Numbers:
         self.marks = [m for m in ".," if (np.isinf(self.under[m]) == self.words).all()]
         self.ambiguous = np.isfinite(points) & np.isfinite(commas) & (points != commas)
 
-    def mark(self, otherwise: str) -> str:
-        """Return the decimal mark that the column itself shows."""
-        return self.marks[0] if len(self.marks) == 1 else otherwise
+    def mark(self, given: str = "", commas_are_likely: bool = False) -> str:
+        """Return the decimal mark that the column shows, or else the given one, or "".
+
+        No other column settles it: European files often hold coordinates with points. Points do
+        count as shown where every number has three decimals, no unit and no comma nearby.
+        """
+        if len(self.marks) == 1:
+            return self.marks[0]
+        dotted = self.ambiguous & (abs(self.under["."]) < abs(self.under[","]))
+        plain = dotted.any() and (dotted | self.gaps).all() and not any(self.units)
+        return given or "." * bool(plain and not commas_are_likely)
 
     def values(self, decimal: str, unit: str) -> pd.Series:
         """Return floats, with NaN for missing. Only `decimal` may settle a cell like 1,234."""
@@ -90,23 +100,18 @@ class Numbers:
         return pd.Series(values, self.cells.index, name=self.cells.name)
 
 
-def decimal_mark(columns: Collection[Numbers], separator: str) -> str:
-    """Return the mark that a file's columns of numbers agree on, or "" if they leave a doubt."""
-    shown = {column.mark("") for column in columns if not column.words.any()} - {""}
-    if shown:
-        return shown.pop() if len(shown) == 1 else ""
-    commas = any((c.under["."] > c.under[","])[c.ambiguous].any() for c in columns)
-    return "" if commas or separator == ";" else "."
+def suggest_commas(columns: Iterable[Numbers], separator: str) -> bool:
+    return separator == ";" or any(column.marks == [","] for column in columns)
 
 
 def parse_numbers(table: pd.DataFrame) -> pd.DataFrame:
     """Return a table from `read_table` as floats, or name the first cell that cannot be one."""
     columns, values = {name: Numbers(cells) for name, cells in table.items()}, {}
-    decimal = decimal_mark(columns.values(), table.attrs["separator"])
+    commas = suggest_commas(columns.values(), table.attrs["separator"])
     for name, numbers in columns.items():
         units = np.array(numbers.units)[~numbers.gaps].tolist() or [""]
         unit = max(units) if all(units) or CURRENCY.fullmatch(max(units)) else ""
-        values[name] = numbers.values(numbers.mark(decimal), unit.rstrip("…"))
+        values[name] = numbers.values(numbers.mark("", commas), unit.rstrip("…"))
     return pd.DataFrame(values)
 
 
@@ -118,6 +123,8 @@ def _number(cell: object) -> tuple[float, float, str]:
         return float(text), _value(text, ",") if "." in text else float(text), ""
     if _holds_nothing(text):
         return nan, nan, ""
+    if _ACCOUNTING_ZERO.fullmatch(fold(text)):
+        return 0.0, 0.0, ""
     parts = _PARTS.fullmatch(unicodedata.normalize("NFKC", text).replace("−", "-").strip())
     if not parts or not (sign := _SIGNS.get("".join(parts.group(1, 3, 5, 7)))):
         return inf, inf, ""
@@ -170,7 +177,7 @@ def parse_dates(cells: pd.Series, pattern: str = "", first_year: int = PIVOT_YEA
 
 def _date(cell: object, pattern: str, order: str) -> tuple[pd.Timestamp, bool]:
     """Return a cell's time, and whether its year has two digits."""
-    text = fold(cell) if isinstance(cell, float) else str(cell).strip()
+    text = fold(cell) if isinstance(cell, float) else str(cell).strip().replace("−", "-")
     # Databases write the last possible year for "no end".
     if _holds_nothing(text) or re.search(r"^9999[/.-]|[/. -]9999( |$)", text):
         return pd.NaT, False
@@ -178,6 +185,8 @@ def _date(cell: object, pattern: str, order: str) -> tuple[pd.Timestamp, bool]:
         return pd.Timestamp(datetime.strptime(text, pattern)), "%y" in pattern
     if re.fullmatch(r"[2-7]\d{4}([.,]\d+)?", text):  # Spreadsheets count days: 1954 to 2119.
         return pd.Timestamp(1899, 12, 30) + pd.Timedelta(days=float(text.replace(",", "."))), False
+    # pandas would read UTC+2 as POSIX does, as two hours behind.
+    text = _OFFSET.sub(lambda zone: f" {zone[1]}{zone[2]:0>2}:{zone[3] or '00'}", text)
     short = not re.search(r"\d{4}", text)
     if match := _YEAR_LAST.fullmatch(text):
         day_first = order.find("%d") < order.find("%m") or (match[2] == "." and "." not in order)

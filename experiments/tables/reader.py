@@ -52,7 +52,7 @@ def read_table(
             if suffix in (".parquet", ".pq"):
                 rows, table = None, _parquet(content)
             elif suffix in (".xlsx", ".xlsm"):
-                rows, done["left out {} sheet(s) after the first"] = _workbook(content)
+                rows, done["left out {} sheet(s) but the first visible one"] = _workbook(content)
             else:
                 rows, separator = _delimited(content, encoding)
         except (InputError, ImportError):
@@ -75,7 +75,7 @@ def read_rows(source: Table, columns: Sequence[str], encoding: str) -> pd.DataFr
         return read_table(source, columns=columns, encoding=encoding)
     if source.empty:
         raise InputError("the data frame has no rows")
-    table = source.rename(columns=str).reset_index(drop=True)
+    table = _with_index(source)
     table.attrs = {"notes": [], "separator": ""}
     return table.rename(columns={find_column(name, table): name for name in columns})
 
@@ -128,22 +128,38 @@ def _parquet(content: bytes) -> pd.DataFrame:
     size = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
     # Repeated values take no room here, but as text a cell needs two bytes.
     _check(max(size, 2 * about.num_rows * about.num_columns), about.num_rows, about.num_columns)
-    table = pd.read_parquet(io.BytesIO(content), dtype_backend="numpy_nullable")
-    table = table.reset_index(drop=table.index.names == [None]).rename(columns=str)
+    table = _with_index(pd.read_parquet(io.BytesIO(content), dtype_backend="numpy_nullable"))
     for name in [name for name, dtype in table.dtypes.items() if dtype == "object"]:
         table[name] = table[name].map(lambda c: c if pd.api.types.is_hashable(c) else str(c))
     return table
 
 
+def _with_index(table: pd.DataFrame) -> pd.DataFrame:
+    """An index becomes columns, unless it only numbers the rows or is a column already."""
+    index, table = table.index, table.rename(columns=str).reset_index(drop=True)
+    levels = index.to_frame(index=False, name=[str(name or "index") for name in index.names])
+    if index.names == [None] and index.dtype.kind in "iu":
+        return table
+    return pd.concat([levels.drop(columns=table.columns, errors="ignore"), table], axis=1)
+
+
 def _workbook(content: bytes) -> tuple[list[Row], int]:
-    """Return the first sheet's rows, and how many sheets follow. Fractions stay floats."""
-    import openpyxl  # noqa: F401 (pandas would not say which extra has it)
+    """Return the first visible sheet's rows, and how many others there are."""
+    from openpyxl import load_workbook
 
     _check(size=sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist()))
-    with pd.ExcelFile(io.BytesIO(content), engine="openpyxl") as book:
-        sheet = pd.read_excel(book, header=None, dtype=object, na_filter=False).fillna("")
-        rows = [[c if isinstance(c, float) else str(c).strip() for c in r] for r in sheet.values]
-        return list(enumerate(rows, 1)), len(book.sheet_names) - 1
+    book, written = (load_workbook(io.BytesIO(content), True, data_only=d) for d in (True, False))
+    name = next(sheet.title for sheet in book.worksheets if sheet.sheet_state == "visible")
+    sheet = pd.read_excel(book, name, header=None, dtype=object, na_filter=False, engine="openpyxl")
+    cells = zip(*(itertools.chain(*each[name].rows) for each in (book, written)), strict=False)
+    # Programs that calculate nothing store no value with a formula, or a zero with each.
+    results = [cell for cell, source in cells if source.data_type == "f" and cell.data_type == "n"]
+    if results and (None in (values := {cell.value for cell in results}) or values == {0}):
+        raise InputError("its formulas have no stored values; open it in a spreadsheet and save it")
+    rows = [
+        [c if isinstance(c, float) else str(c).strip() for c in r] for r in sheet.fillna("").values
+    ]
+    return list(enumerate(rows, 1)), len(book.sheetnames) - 1
 
 
 def _delimited(content: bytes, encoding: str) -> tuple[list[Row], str]:

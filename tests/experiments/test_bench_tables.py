@@ -10,7 +10,8 @@ from scipy import stats
 
 @pytest.mark.slow
 def test_the_public_tables_follow_the_protocol(shared_data):
-    found = public_tables.load(shared_data / "tables")
+    raw = public_tables.load(shared_data / "tables", tables.TABLES)
+    found = {name: tables.scaled(table) for name, table in raw.items()}
     sizes = {
         name: (*t.x.shape, list(t.ids.max(axis=0) + 1), t.numbers.shape[1])
         for name, t in found.items()
@@ -49,14 +50,19 @@ def test_ratios_are_geometric_means_paired_by_table_and_seed():
     assert found == pytest.approx([stats.gmean(ratios, axis=None), *np.exp(ends)])
 
 
+def slopes():
+    random = np.random.default_rng(0)
+    rows, ids = (
+        pd.DataFrame(random.normal(size=(600, 3))).add_prefix("x"),
+        random.integers(4, size=600),
+    )
+    rows["id"] = pd.Categorical(ids)
+    return public_tables.Table(rows, ["id"], rows.x0 * ids, public_tables.at_random(600))
+
+
 @pytest.mark.slow
 def test_the_suite_matches_sizes_and_chooses_on_validation(tmp_path, monkeypatch, without_xla):
-    random = np.random.default_rng(0)
-    x, context = random.normal(size=(600, 3)), pd.DataFrame({"id": random.integers(4, size=600)})
-    table = public_tables.scaled(
-        x, context, ["id"], x[:, 0] * context.id, public_tables.at_random(600)
-    )
-    monkeypatch.setattr(public_tables, "load", lambda folder: {"slopes": table})
+    monkeypatch.setattr(public_tables, "load", lambda *_: {"slopes": slopes()})
     search = {"network": ([0.003, 0.03], [0.3]), "boosting": ([0.3], [0.0, 30.0])}
     monkeypatch.setitem(tables.REGIMES, "equal search", search)
     assert cli.main(["bench", "--quick", "--suites", "tables", "--out", str(tmp_path)]) == 0

@@ -1,8 +1,10 @@
 import gzip
 import io
+import re
 import zipfile
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from dynamic_kernels_experiments import tables
@@ -46,8 +48,8 @@ def values(table):
         CLEAN.replace(",", "|"),
         CLEAN.replace(",", " , "),
         CLEAN.replace(",", ";").replace(".", ","),
-        CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1.234").replace("2000", "2.000"),
-        CLEAN.replace("1234.5", '"1,234.5"').replace("2000", '"2,000"'),
+        CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1.234"),
+        CLEAN.replace("1234.5", '"1,234.5"').replace("2000", '"2,000.0"'),
         CLEAN.replace("1234.5", "1\u202f234.5").replace("-", "−"),
         CLEAN.replace("1234.5", "$1234.5").replace("-0.25", "($0.25)"),
         CLEAN.replace("1234.5", "1234.5 kg").replace("-0.25", "-0.25 kg"),
@@ -65,7 +67,7 @@ def values(table):
         CLEAN.replace("São", "\ufeffregion,unit price,units\nSão"),
         *(
             CLEAN.replace(",,", f",{gap},")
-            for gap in ["?", "NA", "n/a", "-", "#DIV/0!", "inf", "None", " $ -   ", "- €", r"\N"]
+            for gap in ["?", "NA", "n/a", "-", "#DIV/0!", "inf", "None", r"\N"]
         ),
     ],
 )
@@ -169,10 +171,56 @@ def test_other_sheets_and_files_are_never_passed_over_in_silence(read):
     table = read(workbook(pd.DataFrame({"n": [0]}), pd.DataFrame({"m": [1]})), "two.xlsx")
     assert (table.to_dict("list"), table.attrs["notes"]) == (
         {"n": ["0"]},
-        ["two.xlsx: left out 1 sheet(s) after the first."],
+        ["two.xlsx: left out 1 sheet(s) but the first visible one."],
     )
     with pytest.raises(InputError, match="the archive has 2 files"):
         read(zipped(a=CLEAN, b=CLEAN), "two.zip")
+
+
+def edited(content, edit):
+    book = openpyxl.load_workbook(io.BytesIO(content))
+    edit(book)
+    book.save(saved := io.BytesIO())
+    return saved.getvalue()
+
+
+@pytest.mark.parametrize("state", ["hidden", "veryHidden"])
+def test_a_hidden_sheet_is_passed_over(read, state):
+    content = workbook(pd.DataFrame({"old": [0]}), pd.DataFrame({"new": [1]}))
+    hidden = edited(content, lambda book: setattr(book["0"], "sheet_state", state))
+    assert list(read(hidden, "t.xlsx")) == ["new"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "stored", "expected"),
+    [("", "", None), ("", "0", None), ("", "14", "14"), (' t="str"', "", "")],
+)
+def test_a_formula_needs_a_stored_value(read, kind, stored, expected):
+    content = zipfile.ZipFile(io.BytesIO(workbook(pd.DataFrame({"n": [7], "twice": ["=A2*2"]}))))
+    parts = {name: content.read(name).decode() for name in content.namelist()}
+    cell = f'<c r="B2"{kind}><f>A2*2</f><v>{stored}</v></c>'
+    sheet = "xl/worksheets/sheet1.xml"
+    parts[sheet], count = re.subn('<c r="B2".*?</c>', cell, parts[sheet])
+    assert count == 1
+    if expected is None:
+        with pytest.raises(InputError, match="formulas have no stored values"):
+            read(zipped(**parts), "t.xlsx")
+    else:
+        assert read(zipped(**parts), "t.xlsx").twice[0] == expected
+
+
+def test_an_index_is_a_column_unless_it_numbers_the_rows(read):
+    days = pd.date_range("2024-01-01", periods=3)
+    table = pd.DataFrame({"day": days, "n": [4, 5, 6]})
+    for indexed, columns in [
+        (table[["n"]].set_axis(days), ["index", "n"]),
+        (table.set_index("day", drop=False), ["day", "n"]),
+        (table.set_index(["day", "n"]).assign(m=1), ["day", "n", "m"]),
+        (table.set_axis([7, 3, 9]), ["day", "n"]),
+    ]:
+        for found in (read(indexed.to_parquet(), "t.parquet"), tables.read_rows(indexed, [], "")):
+            assert list(found) == columns
+            assert list(found.iloc[:, 0]) == list(days)
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
@@ -237,6 +285,7 @@ def test_doubtful_numbers_are_never_guessed(read, content, message):
     [
         *((cell, 5) for cell in ["5kg", "5  °C", "R$ 5", "USD5", "5 m²", "5 km/h", "$5/h", "005"]),
         *((cell, -5) for cell in ["-$5", "$-5", "$ (5.00)", "(5%)", "-5 €", "5-"]),
+        *((cell, 0) for cell in [" $ -   ", "- €", "£-", "CHF –"]),
         ("Rs.500", 500),
         ("$.5", 0.5),
         ("12,34,567", 1234567),
@@ -271,6 +320,8 @@ def test_numbers_written_by_pandas_come_back_exactly(tmp_path_factory, numbers, 
         ["31 Jan 2024", "February 1, 2024"],
         ["31-Jan-24", "01-Feb-24"],
         ["2024-01-31T01:00:00+01:00", "2024-02-01T00:00:00Z"],
+        ["2024-01-31 02:00 UTC+2", "2024-01-31 18:30 GMT−05:30"],
+        ["31/01/2024 10:00 gmt+10", "Thu Feb 01 2024 01:00:00 GMT+0100 (Central European Time)"],
         [45322, 45323],
         list(pd.to_datetime(["2024-01-31 01:00+01:00", "2024-02-01 01:00+01:00"])),
         [20240131, 20240201],

@@ -1,8 +1,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-from dynamic_kernels_experiments.comparison import data
+from dynamic_kernels_experiments.comparison import data, reading
 from dynamic_kernels_experiments.comparison.settings import Options
+
+
+def problem_for(options):
+    return data.problem_of(reading.read(options))
 
 
 def make_sales(rows=400):
@@ -36,6 +40,6 @@ def load(tmp_path):
             lookup.to_csv(tmp_path / "stores.csv", index=False)
             options = {"context_table": tmp_path / "stores.csv", "on": ["store"], **options}
         options = {"target": "units", "context": ["region"], **options}
-        return data.load(Options(table=tmp_path / "sales.csv", **options))
+        return problem_for(Options(table=tmp_path / "sales.csv", **options))
 
     return load

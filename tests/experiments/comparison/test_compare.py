@@ -50,6 +50,8 @@ def test_prediction_takes_gaps_and_new_labels_but_not_a_missing_column(folder, t
     units = predict(folder / "out", tmp_path / "new.csv").units
     assert np.isfinite(units[0])
     assert units[1] == pytest.approx(70, abs=5)
+    with pytest.warns(UserWarning, match="tell nothing.*: 'rain', 'region'"):
+        predict(folder / "out", make_sales().assign(region="West", rain=None))
     with pytest.raises(ValueError, match="no column 'rain'"):
         predict(folder / "out", make_sales().drop(columns="rain"))
 

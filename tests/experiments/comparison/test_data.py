@@ -6,7 +6,7 @@ from dynamic_kernels_experiments.comparison.preprocessing import Preprocessing
 from dynamic_kernels_experiments.comparison.settings import Options
 from dynamic_kernels_experiments.errors import InputError
 
-from .conftest import make_sales
+from .conftest import make_sales, problem_for
 
 
 def columns(features):
@@ -61,7 +61,7 @@ def test_a_european_spreadsheet_gives_the_same_problem(load, sales, tmp_path):
     sales.loc[::7, "region"] = sales.region.str.upper() + "."
     content = sales.rename(columns=str.title).to_csv(sep=";", decimal=",", index=False)
     (tmp_path / "messy.csv").write_text(f"\ufeffSales;;\n\n{content};;;;;;\n", encoding="utf-8")
-    messy = data.load(Options(table=tmp_path / "messy.csv", target="units", context=["region"]))
+    messy = problem_for(Options(table=tmp_path / "messy.csv", target="units", context=["region"]))
     for ours, theirs in zip([*messy.inputs, messy.y], [*clean.inputs, clean.y], strict=True):
         np.testing.assert_array_equal(ours, theirs)
     assert "messy.csv: left out 2 empty row(s)." in messy.notes

@@ -6,11 +6,12 @@ from dataclasses import asdict
 import numpy as np
 import pandas as pd
 import pytest
-from dynamic_kernels_experiments.comparison import data
 from dynamic_kernels_experiments.comparison.description import describe
 from dynamic_kernels_experiments.comparison.preprocessing import Preprocessing
 from dynamic_kernels_experiments.comparison.settings import Options
 from dynamic_kernels_experiments.errors import InputError
+
+from .conftest import problem_for
 
 ROWS = 120
 COUNTS = [3 + 7 * row for row in range(ROWS)]
@@ -29,7 +30,9 @@ def load(tmp_path):
         columns = {"region": ["n", "s", "e"], "x": [5, 1, 8, 2, 4], "y": COUNTS, **columns}
         table = pd.DataFrame({n: (list(cells) * ROWS)[:ROWS] for n, cells in columns.items()})
         table.to_csv(tmp_path / "t.csv", sep=sep, index=False, encoding=saved_as)
-        return data.load(Options(table=tmp_path / "t.csv", target="y", context=["region"], **flags))
+        return problem_for(
+            Options(table=tmp_path / "t.csv", target="y", context=["region"], **flags)
+        )
 
     return load
 
@@ -92,7 +95,7 @@ def test_numbers_become_labels_only_with_a_note(load, cells, note):
 @pytest.mark.parametrize(
     ("cells", "note"),
     [
-        (["1", "1,2", "2,3"], "Read '1,2' in 'v' as 1.2 (if such cells are lists"),
+        (["1", "1,2", "2,3"], "Read commas in 'v' as decimal marks (for lists"),
         (["North", "NORTH", "South"], "spellings like 'North' and 'NORTH' are one label"),
         (["a", "b", "Subtotal"], "'Subtotal' is a label in 'v'. If its rows are sums"),
         (["2020-03-01", "2021-04-02", "9999-12-31"], "40 date(s) of the year 9999"),
@@ -120,6 +123,10 @@ CHOICES = {"options": ["1", "1,2", "2,3"], "v": written("{:,}", THOUSANDS)}
         (CHOICES, {"sep": "\t"}, {"decimal": "."}, THOUSANDS),
         ({"y": ["5,000", "6,500", "7,000"]}, {}, {"decimal": "."}, [5000, 6500, 7000] * 40),
         ({"v": ["1.500", "2.250"]}, {"sep": ";"}, {"decimal": ","}, [1500, 2250] * 60),
+        ({"v": ["2.581", "950"]}, {}, {"decimal": ","}, [2581, 950] * 60),
+        ({"v": ["-2.581 €", "1.950 €"]}, {}, {"decimal": ","}, [-2581, 1950] * 60),
+        ({"w": ["48.0921"], "v": ["2.581", "950"]}, {}, {"decimal_comma": ["V"]}, [2581, 950] * 60),
+        ({"w": ["0,5"], "v": ["48.092", "47.115"]}, {}, {"decimal": "."}, [48.092, 47.115] * 60),
         (
             {"v": ["Unknown", "**", "-999.0", *COUNTS[3:]]},
             {},
@@ -180,20 +187,39 @@ EUROPEAN = {
 
 
 def test_the_schema_is_printed(load, tmp_path):
-    lines = describe(Options(table=tmp_path, target="y"), load(EUROPEAN, sep="\t"))
+    lines = describe(Options(table=tmp_path, target="y"), load(EUROPEAN, sep="\t", decimal=","))
     assert "area (number in m2 with a decimal comma)" in lines[2]
     assert "day (date as %d/%m/%Y)" in lines[2]
-    assert "Read '1.000 m²' in 'area' as 1000" in lines[4]
 
 
-def test_a_decimal_point_that_no_cell_proves_is_pointed_out(load):
-    problem = load(EUROPEAN, sep="\t", ignore=["rooms"])
-    assert problem.notes == ["Read '1.000 m²' in 'area' as 1 (--decimal changes this)."]
-    assert load({"v": ["1.125", "2.250"]}).notes == []
+def test_each_column_keeps_its_own_decimal_mark(load):
+    assert list(load({"v": ["1.125", "2.250"]}).table.v[:2]) == [1.125, 2.25]
+    columns = {"rent": ["2.581", "950"], "north": ["48.092", "47.115"], "rooms": ["1,5", "2"]}
+    table = load(columns, sep=";", decimal=".", decimal_comma=["rent"]).table
+    assert list(table[list(columns)].iloc[0]) == [2581, 48.092, 1.5]
+
+
+@pytest.mark.parametrize(
+    ("trained", "given"),
+    [([True, False], ["1", "0"]), (["TRUE", "FALSE"], [1.0, 0.0]), ([1, 0], [True, False])],
+)
+def test_true_and_false_are_one_and_zero(load, trained, given):
+    problem = load({"v": trained}, categorical=["v"])
+    fitted = problem.preprocessing
+    rows = fitted.read(pd.DataFrame({"region": ["n", "s"], "x": [5, 1], "v": given}))
+    np.testing.assert_array_equal(fitted.inputs(rows)[0], problem.inputs[0][:2])
+
+
+@pytest.mark.parametrize(
+    "classes", [[-1, 2, 10], [False, True], [0.5, 1.5], ["007", "010"], ["3.1", "3.10", "nan"]]
+)
+def test_classes_come_back_in_their_own_type(load, classes):
+    found = load({"y": classes}, categorical=["y"]).preprocessing.typed_classes().tolist()
+    assert {(type(each), each) for each in found} == {(type(each), each) for each in classes}
 
 
 def test_a_row_alone_is_read_as_training_read_it(load, tmp_path):
-    problem = load(EUROPEAN, sep="\t")
+    problem = load(EUROPEAN, sep="\t", decimal=",")
     row = reread(problem, tmp_path, area=["7.500"], day=["01/02/2024"]).iloc[0]
     assert list(row) == [7500, pd.Timestamp(2024, 2, 1)]
     row = reread(problem, tmp_path, area=[7.125], day=[pd.Timestamp(2024, 1, 2)]).iloc[0]
@@ -210,7 +236,7 @@ def test_a_row_alone_is_read_as_training_read_it(load, tmp_path):
 )
 def test_rows_that_contradict_the_schema_are_refused(load, tmp_path, cells, message):
     with pytest.raises(InputError, match=message):
-        reread(load(EUROPEAN, sep="\t"), tmp_path, **cells)
+        reread(load(EUROPEAN, sep="\t", decimal=","), tmp_path, **cells)
 
 
 def test_labels_that_pandas_has_parsed_are_still_known(load, tmp_path):
@@ -228,7 +254,7 @@ def test_typed_files_give_the_problem_of_their_text(tmp_path, sales, suffix):
     save = getattr(sales.round({"price": 3}), "to_excel" if suffix == "xlsx" else "to_parquet")
     save(tmp_path / f"t.{suffix}", index=False)
     text, typed = (
-        data.load(Options(table=path, target="units", context=["store"], decimal=decimal))
+        problem_for(Options(table=path, target="units", context=["store"], decimal=decimal))
         for path, decimal in [(tmp_path / "t.csv", ""), (tmp_path / f"t.{suffix}", ",")]
     )
     for ours, theirs in zip([*typed.inputs, typed.y], [*text.inputs, text.y], strict=True):
@@ -236,14 +262,14 @@ def test_typed_files_give_the_problem_of_their_text(tmp_path, sales, suffix):
 
 
 @pytest.mark.parametrize(
-    ("label", "unused", "expected"), [("3.10", "1", (7.5, 3.1)), ("4", "0,5", (7500, 4))]
+    ("area", "label", "expected"), [("7.50 m", "3.10", (7.5, 3.1)), ("7.500,0 m", "4", (7500, 4))]
 )
-def test_format_1_takes_its_schema_from_the_new_rows(load, tmp_path, label, unused, expected):
+def test_format_1_takes_its_schema_from_the_new_rows(load, tmp_path, area, label, expected):
     saved = asdict(load({"area": COUNTS, "v": ["3.1", "4"]}, categorical=["v"]).preprocessing)
     for added in ("schema", "missing", "encoding"):
         del saved[added]
     (tmp_path / "old.json").write_text(json.dumps({"format": 1, **saved}))
-    rows = pd.DataFrame({"area": ["7.500 m"], "v": label, "x": "1", "region": "n", "z": unused})
+    rows = pd.DataFrame({"area": [area], "v": label, "x": "1", "region": "n"})
     rows.to_csv(tmp_path / "new.tsv", sep="\t", index=False)
     found = Preprocessing.load(tmp_path / "old.json", tmp_path / "new.tsv").read(rows).iloc[0]
     assert (found.area, found.v) == expected
