@@ -101,7 +101,7 @@ def preprocessing(saved: Saved, sources: Sequence[Table], encoding: str | None) 
         commas = suggest_commas(found.values(), table.attrs["separator"])
         for name, numbers in found.items():
             feature = next(each for each in features if each["column"] == names[name])
-            decimal = numbers.mark("" if numbers.ambiguous.any() else ".", commas)
+            decimal = numbers.mark("", commas and numbers.ambiguous.any())
             schema.setdefault(names[name], _column(feature, numbers, decimal))
     return {**saved, "format": 2, "schema": schema, "missing": [], "encoding": "UTF-8"}
 

@@ -140,10 +140,9 @@ def _padded_code(texts: list[str]) -> str:
 
 def _number_column(name: str, numbers: Numbers, decimal: str, forced: bool) -> Column:
     unit, droppable = _unit(numbers)
-    if droppable or forced:
-        return Column("number", decimal, unit)
-    if numbers.words.any() or unit.endswith("…"):
-        return Column("number", decimal)  # Reading it names the stray cell.
+    # With a stray word or code, reading the column names that cell.
+    if (kept := droppable or forced) or numbers.words.any() or unit.endswith("…"):
+        return Column("number", decimal, unit * kept)
     cell = numbers.distinct[numbers.units.index(unit)]
     raise UnclearError(f"column {name!r} has a unit in only some cells, as in {cell!r}", "unit")
 

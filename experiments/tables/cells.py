@@ -79,17 +79,17 @@ class Numbers:
         if len(self.marks) == 1:
             return self.marks[0]
         dotted = self.ambiguous & (abs(self.under["."]) < abs(self.under[","]))
-        plain = dotted.any() and (dotted | self.gaps).all() and not any(self.units)
+        plain = not self.ambiguous.any() or ((dotted | self.gaps).all() and not any(self.units))
         return given or "." * bool(plain and not commas_are_likely)
 
     def values(self, decimal: str, unit: str) -> pd.Series:
         """Return floats, with NaN for missing. Only `decimal` may settle a cell like 1,234."""
-        name = f"column {self.cells.name!r}"
+        name, decimal = f"column {self.cells.name!r}", decimal or self.mark("", True)
         if (stray := self.words | [other not in ("", unit) for other in self.units]).any():
             wanted = f"numbers in {unit!r}" if unit else "numbers"
             fault = _locate(self.cells, stray[self.codes])
             raise UnclearError(f"{name} should hold {wanted}, but {fault}", "missing")
-        if not self.marks or (self.ambiguous.any() and self.mark(decimal) != decimal):
+        if not self.marks or (self.ambiguous.any() and self.mark(decimal, True) != decimal):
             fault = _locate(self.cells, np.isinf(self.under[decimal or "."])[self.codes])
             raise UnclearError(f"{name} has the decimal mark {decimal or '.'!r}, but {fault}")
         if self.ambiguous.any() and not decimal:

@@ -136,11 +136,9 @@ def _parquet(content: bytes) -> pd.DataFrame:
 
 def _with_index(table: pd.DataFrame) -> pd.DataFrame:
     """An index becomes columns, unless it only numbers the rows or is a column already."""
-    index, table = table.index, table.rename(columns=str).reset_index(drop=True)
-    levels = index.to_frame(index=False, name=[str(name or "index") for name in index.names])
-    if index.names == [None] and index.dtype.kind in "iu":
-        return table
-    return pd.concat([levels.drop(columns=table.columns, errors="ignore"), table], axis=1)
+    table, counts = table.rename(columns=str), table.index.dtype.kind in "iu"
+    names = [name for name in table.index.names if name not in table and (name or not counts)]
+    return table.reset_index(names).reset_index(drop=True).rename(columns=str)
 
 
 def _workbook(content: bytes) -> tuple[list[Row], int]:
@@ -150,16 +148,14 @@ def _workbook(content: bytes) -> tuple[list[Row], int]:
     _check(size=sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist()))
     book, written = (load_workbook(io.BytesIO(content), True, data_only=d) for d in (True, False))
     name = next(sheet.title for sheet in book.worksheets if sheet.sheet_state == "visible")
-    sheet = pd.read_excel(book, name, header=None, dtype=object, na_filter=False, engine="openpyxl")
-    cells = zip(*(itertools.chain(*each[name].rows) for each in (book, written)), strict=False)
+    cells = zip(*(itertools.chain(*each[name].rows) for each in (book, written)), strict=True)
     # Programs that calculate nothing store no value with a formula, or a zero with each.
-    results = [cell for cell, source in cells if source.data_type == "f" and cell.data_type == "n"]
-    if results and (None in (values := {cell.value for cell in results}) or values == {0}):
+    results = {c.value for c, source in cells if (source.data_type, c.data_type) == ("f", "n")}
+    if None in results or results == {0}:
         raise InputError("its formulas have no stored values; open it in a spreadsheet and save it")
-    rows = [
-        [c if isinstance(c, float) else str(c).strip() for c in r] for r in sheet.fillna("").values
-    ]
-    return list(enumerate(rows, 1)), len(book.sheetnames) - 1
+    sheet = pd.read_excel(book, name, header=None, dtype=object, na_filter=False, engine="openpyxl")
+    rows = sheet.fillna("").map(lambda cell: cell if isinstance(cell, float) else str(cell).strip())
+    return list(enumerate(rows.to_numpy(object).tolist(), 1)), len(book.sheetnames) - 1
 
 
 def _delimited(content: bytes, encoding: str) -> tuple[list[Row], str]:

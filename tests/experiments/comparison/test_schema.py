@@ -195,7 +195,7 @@ def test_the_schema_is_printed(load, tmp_path):
 def test_each_column_keeps_its_own_decimal_mark(load):
     assert list(load({"v": ["1.125", "2.250"]}).table.v[:2]) == [1.125, 2.25]
     columns = {"rent": ["2.581", "950"], "north": ["48.092", "47.115"], "rooms": ["1,5", "2"]}
-    table = load(columns, sep=";", decimal=".", decimal_comma=["rent"]).table
+    table = load(columns, sep=";", decimal=".", decimal_comma=["rent", "rooms"]).table
     assert list(table[list(columns)].iloc[0]) == [2581, 48.092, 1.5]
 
 
