@@ -37,10 +37,10 @@ def apply(
         tables.append((table, ops.copy(ops.stop_gradient(read(table))), seen))
     stock(optimizer, grads, given)
     for table, before, seen in tables:
-        table.assign(ops.where(seen, table, before))
+        table.assign(ops.where(seen, read(table), before))
         if optimizer.use_ema:
             average = keras_private.moving_average(optimizer, table)
-            average.assign(ops.where(seen, average, before))
+            average.assign(ops.where(seen, read(average), before))
 
 
 def forget_pending(optimizer: keras.Optimizer | None) -> None:
@@ -49,4 +49,4 @@ def forget_pending(optimizer: keras.Optimizer | None) -> None:
     for table in trained_variables(optimizer) if optimizer and optimizer.built else ():
         pending = pending_gradient(optimizer, table)
         if pending is not None and getattr(table, "rows_apart", False):
-            pending.assign(ops.zeros_like(pending))
+            pending.assign(ops.zeros(pending.shape, pending.dtype))

@@ -42,7 +42,7 @@ class Feature:
         cells = _part(table[self.column], self.part)
         if not self.categories:
             ceiling = np.inf if self.ceiling is None else self.ceiling
-            return np.minimum(cells.to_numpy(float), ceiling)
+            return np.minimum(cells.to_numpy(float, na_value=np.nan), ceiling)
         positions = pd.Index(self.categories).get_indexer(as_labels(cells))
         return np.where(positions < 0, np.nan, positions)
 
@@ -115,7 +115,7 @@ def center_and_scale(values: np.ndarray) -> tuple[float, float]:
 
 
 def _number(cells: pd.Series, part: str | None = None) -> Feature | None:
-    values = _part(cells, part).to_numpy(float)
+    values = _part(cells, part).to_numpy(float, na_value=np.nan)
     if len(np.unique(values)) < 2:
         return None
     filled = values[~np.isnan(values)]

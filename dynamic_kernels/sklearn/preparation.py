@@ -11,6 +11,7 @@ from .features import Feature, Kind, fit_features
 # A column of more different cells than this, nearly all numbers, is not one of labels.
 _FEW_VALUES = 20
 _ISO_DATE = r"\d{4}-\d\d-\d\d($|[ T]\d)"
+_OTHER_DATE = r"\d\d?([/.-])\d\d?\1\d{4}($| )"
 
 
 class Preparation:
@@ -66,6 +67,11 @@ def _kind(cells: pd.Series) -> Kind:
     texts = cells.dropna().astype(str)
     if texts.str.match(_ISO_DATE).mean() > 0.9:
         return "date"
+    if texts.str.match(_OTHER_DATE).mean() > 0.9:
+        raise ValueError(
+            f"Column {cells.name!r} holds dates whose day and month could be in either order. "
+            f"Convert it with `pandas.to_datetime`. Received: {texts.iloc[0]!r}"
+        )
     # Whole numbers that come as text are codes. A stray word among fractions is refused later.
     values = pd.to_numeric(texts, errors="coerce")
     mostly = values.notna().mean() > 0.9 and texts.nunique() > _FEW_VALUES
@@ -73,7 +79,8 @@ def _kind(cells: pd.Series) -> Kind:
 
 
 def _read(cells: pd.Series, kind: Kind) -> pd.Series:
-    if kind == "category":
+    # Integers stay exact, since they may be ids.
+    if kind == "category" or (kind == "number" and types.is_integer_dtype(cells)):
         return cells
     if isinstance(cells.dtype, pd.PeriodDtype):
         cells = cells.dt.to_timestamp()

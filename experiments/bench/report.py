@@ -20,9 +20,9 @@ def write(results: pd.DataFrame, folder: Path) -> None:
         "the first row of its case, with the lowest and highest of the repeats in brackets."
     )
     for (suite, backend), rows in results.groupby(["suite", "backend"], sort=False):
-        if suite == "tables":
-            _error_tables(report, rows, backend)
-        else:
+        if suite in ("tables", "estimators"):
+            _error_tables(report, rows, f"{suite} ({backend})")
+        if suite != "tables":
             report.table(f"{suite} ({backend})", _table(rows.dropna(axis=1, how="all")))
         if suite == "tradeoff":
             report.figure(f"tradeoff-{backend}", _tradeoff_plot(rows), "Accuracy against time")
@@ -53,13 +53,13 @@ def _table(rows: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _error_tables(report: Report, rows: pd.DataFrame, backend: str) -> None:
+def _error_tables(report: Report, rows: pd.DataFrame, title: str) -> None:
     regime, table = (rows.case.str.partition(": ")[part] for part in (0, 2))
     ratios = rows[["error_ratio", "error_low", "error_high"]].assign(n=rows.diverged.astype(int))
     cells = pd.Series([Interval(*row).format(2) for row in ratios.itertuples(False)], rows.index)
     for name, own in rows.assign(table=table, cell=cells).groupby(regime, sort=False):
         shown = own.pivot_table("cell", "model", "table", aggfunc="first", sort=False)
-        heading = f"tables ({backend}), {name}: test error over concat's, with 95% intervals"
+        heading = f"{title}, {name}: test error over {own.model.iloc[0]}'s, with 95% intervals"
         report.table(heading, shown.reset_index())
 
 

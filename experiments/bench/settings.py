@@ -21,11 +21,12 @@ SUITES = {
     "defaults": "learning.defaults",
     "updates": "learning.updates",
     "tables": "tables.suite",
+    "estimators": "estimators.suite",
     "adapters": "adapters.accuracy.suite",
     "adapter-speed": "adapters.speed.suite",
 }
 # These download their data and train for a long time, so they run only when named.
-ON_REQUEST = ("tables", "adapters")
+ON_REQUEST = ("tables", "estimators", "adapters")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -178,10 +178,10 @@ def suite(effort: Effort) -> Iterator[Row]:
             yield from compared(f"{regime}: {title}", own)
 
 
-def compared(case: str, runs: pd.DataFrame) -> Iterator[Row]:
-    """Yield each model's error over `concat`'s: a geometric mean, paired by table and seed."""
+def compared(case: str, runs: pd.DataFrame, against: str = "concat") -> Iterator[Row]:
+    """Yield each model's error over a peer's: a geometric mean, paired by table and seed."""
     runs = runs.set_index(["table", "seed"])
-    peer = runs[runs.model == "concat"]
+    peer = runs[runs.model == against]
     for name, own in runs.groupby("model", sort=False):
         gap = interval(np.log(own.rmse / peer.rmse).unstack().mean(skipna=False))
         ratios = dict(zip(("error_ratio", "error_low", "error_high"), np.exp(gap[:3]), strict=True))

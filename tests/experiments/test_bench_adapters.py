@@ -102,9 +102,12 @@ def test_the_search_for_a_rate_goes_on_until_it_has_passed_the_best(peak):
 
 
 @pytest.mark.slow
-def test_the_suite_counts_the_numbers_that_each_method_trains(monkeypatch):
+def test_the_suite_counts_the_numbers_that_each_method_trains(monkeypatch, tmp_path):
     monkeypatch.setattr(accuracy, "HEAD_EPOCHS", 2)
-    rows = {row.contender: row for row in accuracy.suite(Effort(quick=True))}
+    rows = {
+        row.contender: row
+        for row in accuracy.suite(Effort(quick=True, options=Options(out=tmp_path)))
+    }
     # One block of width 16: LoRA has two pairs of rank 8, and the adapter six kernels of rank 16.
     assert {name: row.weights for name, row in rows.items()} == {
         "a LoRA per task": 4 * 512,

@@ -1,10 +1,11 @@
 """Four tasks on one frozen encoder: heads alone, one LoRA, a LoRA per task, and the adapter."""
 
+import json
 import math
 import sys
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 import keras
 import numpy as np
@@ -12,6 +13,7 @@ from keras import layers, ops
 
 import dynamic_kernels as dk
 
+from ...files import replacing
 from ..timing import Effort, Row
 from . import data
 from .data import LENGTH, MOST_CLASSES, TASKS, Sentences
@@ -81,7 +83,7 @@ class Result:
 
     rate: float
     seconds: list[float]
-    accuracies: list[np.ndarray]
+    accuracies: list[list[float]]
 
 
 def best_rate(score: Callable[[float], float], start: float) -> float:
@@ -121,7 +123,7 @@ def _measured(
         for variable, value in zip(learner.model.trainable_weights, weights, strict=True):
             variable.assign(value)
         result.seconds.append(seconds)
-        result.accuracies.append(learner.accuracies(test))
+        result.accuracies.append(learner.accuracies(test).tolist())
     return result
 
 
@@ -162,10 +164,16 @@ def suite(effort: Effort) -> Iterator[Row]:
         ),
         "one LoRA for all": (loaded(encoder(size, LENGTH, 1), checkpoint), LORA_RATE),
     }
+    folder = effort.options.out / f"adapters-{keras.backend.backend()}"
     for name, (body, start) in methods.items():
         print(name, file=sys.stderr)
         learner = Learner(body, keras.Input((LENGTH,), dtype="int32"))
-        results[name] = learner.numbers, _measured(learner, by_seed, start, head_rate, EPOCHS)
+        # Each method takes minutes, so its result is kept for a later command to resume from.
+        if not (path := folder / f"{name}.json").exists():
+            result = _measured(learner, by_seed, start, head_rate, EPOCHS)
+            with replacing(path) as draft:
+                draft.write_text(json.dumps(asdict(result)))
+        results[name] = learner.numbers, Result(**json.loads(path.read_text()))
 
     peer = results["a LoRA per task"][1]
     for name in (*methods, "heads alone"):

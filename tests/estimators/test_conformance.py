@@ -1,0 +1,15 @@
+"""scikit-learn's own checks. They fit hundreds of models, which only PyTorch does without compiling."""
+
+import pytest
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from dynamic_kernels.sklearn import DynamicClassifier, DynamicRegressor
+
+SMALL = {"context": [0], "members": 2, "units": 16, "max_epochs": 2, "learning_rate": 0.03}
+
+
+@pytest.mark.slow
+@pytest.mark.backend("torch")
+@parametrize_with_checks([DynamicRegressor(**SMALL), DynamicClassifier(**SMALL)])
+def test_scikit_learns_check(estimator, check):
+    check(estimator)
