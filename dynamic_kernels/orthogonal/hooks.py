@@ -1,6 +1,6 @@
 """The two things that a constraint cannot do, since Keras shows it only a step's result.
 
-Importing this module adds them to every Keras optimizer. They touch nothing but our factors.
+Importing this module adds them to every Keras optimizer. They change no value but our factors'.
 """
 
 from collections.abc import Callable, Sequence
@@ -38,3 +38,7 @@ def finalize_variable_values(
     stock(optimizer, var_list)
     if optimizer.use_ema:
         restore(factors_among(var_list))
+    if optimizer.use_ema and keras.backend.backend() == "jax":
+        # Keras leaves a weight and its average in one buffer, on which a second `fit` fails.
+        for variable in var_list:
+            variable.assign(keras.ops.copy(variable.value))

@@ -93,6 +93,8 @@ SAMPLERS = {
 @pytest.mark.slow
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_each_generated_row_is_its_merged_models_and_new_ids_compile_nothing(sampler, monkeypatch):
+    if sampler == "sampling" and keras.backend.backend() == "jax":
+        pytest.skip("this KerasHub cannot sample on this JAX, with or without an adapter")
     base = models.GemmaCausalLM(stirred(BACKBONES["Gemma"]()))
     adapter, traces = steered(dk.Adapter(base, num_contexts=3), 2), []
     prompts = {"token_ids": TOKENS, "padding_mask": np.tile(np.arange(5) < 2, (4, 1))}

@@ -176,7 +176,7 @@ def test_gradients_are_the_same_where_a_block_is_computed_again(make, compiled):
                 lambda w, a=adapter: ops.sum(with_weights(a, [w], [X, IDS]) ** 2), table
             )
             found.append(ops.reshape(slope, table.shape))
-        assert_close(base(X), plain, 0)
+            assert_close(base(X), plain, 0)
     assert ops.all(found[0] != 0)
     assert_close(*found, 1e-4)
 
