@@ -47,8 +47,9 @@ class Record:
     views: dict[int, tuple[keras.Variable, View]] = field(default_factory=dict)
 
     def hold(self, site: Site) -> None:
-        view = (KernelView if isinstance(site, Kernel) else View)(site, site.variable)
-        self.views.setdefault(id(site.variable), (site.variable, view))
+        weight = site.variable
+        view = KernelView(site, weight) if isinstance(site, Kernel) else View(site, weight)
+        self.views.setdefault(id(weight), (weight, view))
 
 
 @dataclass
@@ -152,8 +153,8 @@ def _wrappers() -> Iterator[tuple[object, str, object]]:
         if module in sys.modules:
             yield around(sys.modules[module], name, wrapper)
     if keras.backend.backend() == "tensorflow":
-        module = sys.modules["tensorflow.python.eager.polymorphic_function.polymorphic_function"]
-        yield around(module.Function, "__call__", _inlined)
+        home = sys.modules["tensorflow.python.eager.polymorphic_function.polymorphic_function"]
+        yield around(home.Function, "__call__", _inlined)
 
 
 def _operation(name: str, stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

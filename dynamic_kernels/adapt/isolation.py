@@ -45,8 +45,16 @@ def apply(
 
 def forget_pending(optimizer: keras.Optimizer | None) -> None:
     """What the last `fit` accumulated and did not apply would move its ids during the next."""
-    optimizer = getattr(optimizer, "inner_optimizer", optimizer)
-    for table in trained_variables(optimizer) if optimizer and optimizer.built else ():
-        pending = pending_gradient(optimizer, table)
-        if pending is not None and getattr(table, "rows_apart", False):
+    if not getattr(optimizer, "built", False):
+        return
+    for inner in (
+        getattr(optimizer, "inner_optimizer", None),
+        *getattr(optimizer, "optimizers", ()),
+    ):
+        forget_pending(inner)
+    for table in trained_variables(optimizer):
+        pending = (
+            pending_gradient(optimizer, table) if getattr(table, "rows_apart", False) else None
+        )
+        if pending is not None:
             pending.assign(ops.zeros(pending.shape, pending.dtype))

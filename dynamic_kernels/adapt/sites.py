@@ -17,10 +17,10 @@ _FIRST = (layers.Dense, layers.EinsumDense, layers.Conv1D, layers.Conv2D, layers
 _TRANSPOSED = (layers.Conv1DTranspose, layers.Conv2DTranspose, layers.Conv3DTranspose)
 _DEPTHWISE = (layers.DepthwiseConv1D, layers.DepthwiseConv2D)
 _CELLS = (layers.LSTMCell, layers.GRUCell, layers.SimpleRNNCell)
-_KINDS = (*_FIRST, *_TRANSPOSED, *_DEPTHWISE, *_CELLS, layers.Conv3D, layers.Embedding)
-_KINDS += (layers.SeparableConv1D, layers.SeparableConv2D)
-_NAMES = ("kernel", "recurrent_kernel", "depthwise_kernel", "pointwise_kernel")
-_NAMES += ("embeddings", "reverse_embeddings")
+_SEPARABLE = (layers.SeparableConv1D, layers.SeparableConv2D)
+_KINDS = (*_FIRST, *_TRANSPOSED, *_DEPTHWISE, *_SEPARABLE, *_CELLS, layers.Conv3D, layers.Embedding)
+_TABLES = ("embeddings", "reverse_embeddings")
+_NAMES = ("kernel", "recurrent_kernel", "depthwise_kernel", "pointwise_kernel", *_TABLES)
 # Each group convolves with every direction, which may take this many times the output's memory.
 _GROUP_BUDGET = 4
 

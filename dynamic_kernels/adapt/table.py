@@ -105,12 +105,12 @@ class Ids:
         return f"of the subset, {checks.listed(list(map(str, self.held)))}"
 
 
-def rows_of(table: keras.Variable, rows: Sequence[int]) -> np.ndarray:
+def rows_of(table: keras.Variable, rows: Sequence[int] | np.ndarray) -> np.ndarray:
     with lock:
         return to_numpy(ops.take(stored(table)[0], ops.convert_to_tensor(rows, "int32"), axis=0))
 
 
-def write(table: keras.Variable, rows: Sequence[int], numbers: np.ndarray) -> None:
+def write(table: keras.Variable, rows: Sequence[int] | np.ndarray, numbers: np.ndarray) -> None:
     """In place, which `keras.ops` cannot do: it would copy the table."""
     index, values = (
         ops.convert_to_tensor(rows, "int32"),

@@ -63,14 +63,15 @@ class Witness:
         total = hashlib.sha256()
         for variable in [*self._steered.base.weights, *extra]:
             total.update(str(tuple(variable.shape)).encode())
-            total.update(np.ascontiguousarray(to_numpy(stored(variable)[0]), "<f4"))
+            total.update(np.ascontiguousarray(to_numpy(stored(variable)[0]), "<f4").data)
         if not changed:
             self._digest = total.hexdigest()
         return total.hexdigest()
 
 
 def _sample(variable: keras.Variable) -> bytes:
-    index, room = [], _SAMPLES_PER_WEIGHT
+    index: list[slice] = []
+    room = _SAMPLES_PER_WEIGHT
     for left, size in reversed(list(enumerate(variable.shape, 1))):
         count = max(1, min(size, round(room ** (1 / left))))
         index.insert(0, slice(None, None, -(-size // count) or 1))

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import keras
 import numpy as np
@@ -30,9 +31,10 @@ MOST_CATEGORIES = 255
 def estimator(name: str, table: Table, seed: int, quick: bool) -> BaseEstimator:
     classifies = table.y.dtype == "category"
     if name != "boosting":
+        options: dict[str, dict[str, Any]]
         options = {"plain": {"members": 1, "bins": 1}, "dynamic": {"context": table.context}}
         kind = DynamicClassifier if classifies else DynamicRegressor
-        brief = {"max_epochs": 1} if quick else {}
+        brief: dict[str, Any] = {"max_epochs": 1} if quick else {}
         return kind(**options.get(name, {}), **brief, random_state=seed)
     counts = table.rows.select_dtypes("category").nunique()
     wide = TargetEncoder(target_type="auto" if classifies else "continuous")

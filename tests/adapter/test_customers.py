@@ -24,6 +24,9 @@ OPTIMIZERS = {
     "average": lambda: optimizers.Adam(0.05, use_ema=True, ema_momentum=0.7),
     "overwriting": lambda: optimizers.Lion(0.05, use_ema=True, ema_overwrite_frequency=2),
     "accumulating": lambda: optimizers.AdamW(0.05, gradient_accumulation_steps=4, use_ema=True),
+    "several": lambda: optimizers.MultiOptimizer(
+        optimizers.OptimizerMap(optimizers.Adam(0.05, gradient_accumulation_steps=4))
+    ),
     "factored": lambda: optimizers.Adafactor(0.05),
     "scaled": lambda: optimizers.LossScaleOptimizer(dk.SVDAdam(0.05, weight_decay=0.1)),
 }

@@ -1,5 +1,6 @@
 """What many customers cost: writing one, training a few, and generating for a mixed batch."""
 
+import functools
 import importlib.util
 import sys
 from collections.abc import Iterator
@@ -33,7 +34,7 @@ def many_ids(effort: Effort) -> Iterator[Row]:
         with adapter.subset(ids) as few:
             few.compile(keras.optimizers.Adam(), "mse")
         writes[f"{count:,} ids"] = Contender(write)
-        steps[f"{count:,} ids"] = Contender(lambda m=few, i=ids: m.train_on_batch([x, i], y))
+        steps[f"{count:,} ids"] = Contender(functools.partial(few.train_on_batch, [x, ids], y))
     yield from race("writing an id's numbers", writes, effort)
     yield from race("training step of a subset", steps, effort)
 
