@@ -12,15 +12,16 @@ demo: .venv/experiments.installed
 	$(BIN)/dynamic-kernels artificial --quick --out results/demo
 
 # Each part has a process of its own, which keeps the memory low. The longest come first.
-PARTS := training jax experiments layers contract neurons docs torch
+PARTS := training jax experiments layers contract torch estimators neurons docs
 training := tests/contract/test_training.py
 contract := tests/contract --ignore=$(training)
 layers := tests/dynamic_kernels tests/adapter
+estimators := tests/estimators
 neurons := tests/contextual_neurons
 experiments := tests/experiments
 docs := $(wildcard tests/test_*.py)
 jax := tests/contract/test_derivatives.py tests/contract/test_saving.py -k "not resumed"
-torch := tests/contract
+torch := tests/contract tests/estimators/test_conformance.py
 
 test: .venv/dev.installed
 	$(MAKE) --jobs=2 --keep-going --output-sync --no-print-directory $(addprefix test-,$(PARTS))

@@ -36,6 +36,7 @@ nav:
       - Which way to add a context: guides/choosing.md
       - A stand-in for a simulation: guides/fields.md
       - Training from the equation alone: guides/equation.md
+      - From a data frame to a model: guides/estimators.md
       - Try it on your table: compare.md
       - A forecaster with a static context: guides/forecasting.md
       - A categorical context: guides/categories.md

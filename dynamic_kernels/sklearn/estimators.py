@@ -4,7 +4,7 @@ import contextlib
 import random
 import threading
 from collections.abc import Iterator, Sequence
-from numbers import Integral
+from dataclasses import fields, replace
 from typing import Any, Self
 
 import keras
@@ -19,7 +19,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from .._utils import checks
 from .features import warn_of_blanks
-from .network import Shape, members_network
+from .network import Sizes, members_network
 from .preparation import Preparation
 from .training import Rows, train
 
@@ -32,6 +32,8 @@ _seeding = threading.Lock()
 
 
 class _Estimator(BaseEstimator):
+    """Both estimators, but for what `_targets`, `_objective` and `_losses` say of the target."""
+
     def __init__(
         self,
         context: str | int | Sequence[str | int] | None = None,
@@ -40,7 +42,7 @@ class _Estimator(BaseEstimator):
         units: int = 128,
         depth: int = 2,
         bins: int = 16,
-        learning_rate: float = 0.005,
+        learning_rate: float = 0.015,
         max_epochs: int = 30,
         validation_fraction: float = 0.1,
         random_state: int | np.random.RandomState | None = None,
@@ -68,65 +70,60 @@ class _Estimator(BaseEstimator):
             y: The target, with no missing values.
             sample_weight: How much each row counts. A row of weight 0 is left out.
         """
-        sizes = {
-            n: checks.whole_number(n, getattr(self, n))
-            for n in ("members", "units", "depth", "bins")
-        }
+        whole = {f.name: checks.whole_number(f.name, getattr(self, f.name)) for f in fields(Sizes)}
         rate = checks.positive("learning_rate", self.learning_rate)
         epochs = checks.whole_number("max_epochs", self.max_epochs)
-        fraction = checks.dropout_rate("validation_fraction", self.validation_fraction)
-        table = self._table(X, y=y, reset=True)
-        context = self._context_columns(table)
-        y = column_or_1d(y, warn=True)
-        check_consistent_length(table, y)
-        if (gaps := pd.isna(y)).any():
-            raise ValueError(f"Input y contains NaN. Received: {gaps.sum()} missing value(s)")
-        weights = _weights(sample_weight, len(y))
-        table, targets, weights = (
-            table[weights > 0],
-            self._targets(y)[weights > 0],
-            weights[weights > 0],
-        )
+        generator = check_random_state(self.random_state)
+        # If this fit fails, the last one's model must not meet this one's columns.
+        vars(self).pop("model_", None)
+        training, validation = self._rows(X, y, sample_weight, generator)
+        training, loss, outputs, activation = self._objective(training)
 
-        generator, held_out = check_random_state(self.random_state), 0
-        rows = pd.util.hash_pandas_object(table.astype(str).assign(**{"": targets}), index=False)
-        _, first, copies = np.unique(rows, return_index=True, return_inverse=True)
-        if len(first) < _FEWEST_TO_SPLIT:
-            order, weights = first, np.bincount(copies, weights)
-        else:
-            order = generator.permutation(len(table))
-            weights, held_out = (
-                weights[order],
-                min(round(fraction * len(order)), _MOST_VALIDATION_ROWS),
-            )
-        table, targets = table.iloc[order], targets[order]
-        self.preparation_ = Preparation(table.iloc[held_out:], context)
-        everything = Rows(self.preparation_.transform(table), targets, weights / weights.mean())
-        validation, training = (
-            everything[np.arange(held_out)],
-            everything[np.arange(held_out, len(table))],
-        )
-
-        counts = [len(feature.categories) for feature in self.preparation_.ids]
+        counts = [len(feature.categories) for feature in self._preparation.ids]
+        steering = self._preparation.steering()
         with _seeded(generator.randint(2**31 - 1)):
-            shape = Shape(**sizes, outputs=len(getattr(self, "classes_", [None])))
-            members = members_network(training.inputs, counts, self.preparation_.steering(), shape)
-        outputs, training, loss = self._ends(members.output, training)
-        model = keras.Model(members.input, ops.mean(outputs, axis=1), name="ensemble")
+            members = members_network(training.inputs[0], counts, steering, Sizes(**whole), outputs)
+        mean = ops.mean(keras.layers.Activation(activation)(members.output), axis=1)
+        model = keras.Model(members.input, mean, name="ensemble")
 
         def validate() -> float:
             losses = self._losses(_run(model, validation.inputs), validation.targets)
             return float(np.average(losses, weights=validation.weights))
 
-        self.validation_losses_ = train(
-            members, loss, training, validate if held_out else None, rate, epochs, generator
-        )
-        if not np.isfinite(
-            _run(model, training[np.arange(min(len(training), _PADDING))].inputs)
-        ).all():
+        check = validate if len(validation) else None
+        self.validation_losses_ = train(members, loss, training, check, rate, epochs, generator)
+        if not np.isfinite(_run(model, training[:_PADDING].inputs)).all():
             raise ValueError(f"Training diverged. Lower `learning_rate`. Received: {rate}")
         self.model_ = model
         return self
+
+    def _rows(
+        self, X: Any, y: Any, sample_weight: ArrayLike | None, generator: np.random.RandomState
+    ) -> tuple[Rows, Rows]:
+        """Split the rows, and fit the preparation to those for training."""
+        fraction = checks.dropout_rate("validation_fraction", self.validation_fraction)
+        table = self._table(X, y=y, reset=True)
+        context, y = self._context_columns(table), column_or_1d(y, warn=True)
+        check_consistent_length(table, y)
+        if (gaps := pd.isna(y)).any():
+            raise ValueError(f"Input y contains NaN. Received: {gaps.sum()} missing value(s)")
+        weights = _weights(sample_weight, len(y))
+        kept = np.flatnonzero(weights)
+        table, targets, weights = table.iloc[kept], self._targets(y)[kept], weights[kept]
+
+        hashes = pd.util.hash_pandas_object(table.astype(str), index=False).to_numpy()
+        hashes = hashes ^ pd.util.hash_array(targets)
+        _, order, copies = np.unique(hashes, return_index=True, return_inverse=True)
+        if len(order) < _FEWEST_TO_SPLIT:
+            weights, held_out = np.bincount(copies, weights), 0
+        else:
+            order = generator.permutation(len(table))
+            weights = weights[order]
+            held_out = min(int(fraction * len(order)), _MOST_VALIDATION_ROWS)
+        table = table.iloc[order]
+        self._preparation = Preparation(table.iloc[held_out:], context)
+        rows = Rows(self._preparation.transform(table), targets[order], weights / weights.mean())
+        return rows[held_out:], rows[:held_out]
 
     def _table(self, X: Any, reset: bool, **y: Any) -> pd.DataFrame:
         """With a name for every column, and rows that are numbered from 0."""
@@ -146,40 +143,63 @@ class _Estimator(BaseEstimator):
         return table.set_axis(list(map(str, names)), axis=1)
 
     def _context_columns(self, table: pd.DataFrame) -> list[str]:
-        given = self.context
-        names = []
-        for column in [] if given is None else [given] if np.isscalar(given) else list(given):
-            position = isinstance(column, Integral) and not isinstance(column, bool)
-            if position and -table.shape[1] <= int(column) < table.shape[1]:
-                column = table.columns[column]
-            elif not hasattr(self, "feature_names_in_") or column not in table:
+        given: Any = [] if self.context is None else self.context
+        named, width = hasattr(self, "feature_names_in_"), table.shape[1]
+        known = {i: table.columns[i] for i in range(-width, width)}
+        known |= {name: name for name in table if named}
+        for column in (columns := [given] if np.isscalar(given) else list(given)):
+            if column not in known or isinstance(column, bool | np.bool_):
                 raise ValueError(
                     "`context` must list columns by position or, for a data frame, by name. The "
                     f"columns are {checks.listed(list(table), 30)}. Received: {column!r}"
                 )
-            names.append(column)
-        return names
+        return [known[column] for column in columns]
+
+    def prepare(self, X: Any) -> list[np.ndarray]:
+        """Return what `model_` takes for these rows: the scaled numbers, and the ids."""
+        check_is_fitted(self, "model_")
+        prepared = self._preparation
+        table = self._table(X, reset=False)
+        warn_of_blanks([*prepared.numbers, *prepared.ids], prepared.read(table), stacklevel=4)
+        return prepared.transform(table)
 
     def _outputs(self, X: Any) -> np.ndarray:
-        check_is_fitted(self, "model_")
-        table = self._table(X, reset=False)
-        prepared = self.preparation_
-        warn_of_blanks([*prepared.numbers, *prepared.ids], prepared.read(table), stacklevel=4)
-        return _run(self.model_, prepared.transform(table))
+        inputs = self.prepare(X)
+        return _run(self.model_, inputs)
 
 
 class DynamicRegressor(RegressorMixin, _Estimator):
-    """DOC"""
+    """Predicts a number from a raw table, some of whose columns are a context.
+
+    It trains an ensemble of small networks that share their kernels. The context, and each
+    member's own code, change those kernels.
+
+    Args:
+        context: The context's columns, by name or position. Integers in it are ids.
+        members: The size of the ensemble. The time grows with it.
+        units: The width of each hidden layer.
+        depth: The number of hidden layers.
+        bins: Into how many pieces each column of numbers is cut, to learn a curve for it.
+        learning_rate: AdamW's, at the start. It falls along a cosine.
+        max_epochs: The most epochs. Training stops after five that gain nothing on validation.
+        validation_fraction: The share of the rows held out for that, up to 20,000. With 0, or
+            under 100 different rows, all rows train for all the epochs.
+        random_state: It decides the split, the first weights and the order of the rows.
+
+    Attributes:
+        model_: The Keras model. It takes `prepare(X)`, and gives the prediction less
+            `target_mean_`, over `target_scale_`.
+        validation_losses_: The mean squared error after each epoch.
+    """
 
     def _targets(self, y: np.ndarray) -> np.ndarray:
         return check_array(y, dtype="float64", ensure_2d=False, input_name="y")
 
-    def _ends(self, outputs: keras.KerasTensor, rows: Rows) -> tuple[keras.KerasTensor, Rows, Any]:
+    def _objective(self, rows: Rows) -> tuple[Rows, Any, int, str | None]:
         self.target_mean_ = np.average(rows.targets, weights=rows.weights)
-        spread = np.average((rows.targets - self.target_mean_) ** 2, weights=rows.weights) ** 0.5
-        self.target_scale_ = spread
-        scaled = (rows.targets - self.target_mean_) / (spread or 1)
-        return outputs, Rows(rows.inputs, scaled.astype("float32"), rows.weights), "mse"
+        centered = rows.targets - self.target_mean_
+        self.target_scale_ = np.average(centered**2, weights=rows.weights) ** 0.5
+        return replace(rows, targets=centered / (self.target_scale_ or 1)), "mse", 1, None
 
     def _in_units(self, outputs: np.ndarray) -> np.ndarray:
         """In float64, which a target such as a time stamp needs."""
@@ -195,7 +215,13 @@ class DynamicRegressor(RegressorMixin, _Estimator):
 
 
 class DynamicClassifier(ClassifierMixin, _Estimator):
-    """DOC"""
+    """Predicts a class from a raw table. It takes the arguments of `DynamicRegressor`.
+
+    Attributes:
+        classes_: The classes, sorted, in the type that `y` had.
+        model_: The Keras model. It takes `prepare(X)`, and gives the classes' probabilities.
+        validation_losses_: The cross-entropy after each epoch.
+    """
 
     def _targets(self, y: np.ndarray) -> np.ndarray:
         y = pd.Series(y).infer_objects().to_numpy() if y.dtype == object else y
@@ -207,9 +233,9 @@ class DynamicClassifier(ClassifierMixin, _Estimator):
             )
         return positions
 
-    def _ends(self, outputs: keras.KerasTensor, rows: Rows) -> tuple[keras.KerasTensor, Rows, Any]:
+    def _objective(self, rows: Rows) -> tuple[Rows, Any, int, str | None]:
         loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-        return ops.softmax(outputs), rows, loss
+        return rows, loss, len(self.classes_), "softmax"
 
     def _losses(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return -np.log(np.maximum(outputs[np.arange(len(targets)), targets], 1e-12))

@@ -1,5 +1,6 @@
 """An ensemble in one network: each member is one more context of the same kernels."""
 
+import itertools
 from dataclasses import dataclass
 
 import keras
@@ -9,97 +10,80 @@ from keras import KerasTensor, layers, ops
 from ..layers import DynamicDense
 from ..layers.film import FiLM
 
-K = dict(
-    embed=8,
-    code=16,
-    member=8,
-    rank=16,
-    drop=0.1,
-    id_drop=0.1,
-    pieces=0.5,
-    l2=1.0,
-    res=1,
-    ms=0.5,
-    film=1,
-)
+# The widths of an id's vector, of the context's code and of a member's.
+_ID, _CODE, _MEMBER = 8, 16, 8
+_RANK = 16
+# How differently the members scale and shift the first layer at the start.
+_SPREAD = 1.5
+# The penalty on the ids' vectors, per training row. It keeps a rare id near the average.
+_SHRINKAGE = 0.3
 
 
 @dataclass(frozen=True)
-class Shape:
+class Sizes:
     members: int
     units: int
     depth: int
     bins: int
-    outputs: int
 
 
 def members_network(
-    inputs: list[np.ndarray], counts: list[int], steering: list[np.ndarray], shape: Shape
+    seen: np.ndarray, counts: list[int], steering: list[np.ndarray], sizes: Sizes, outputs: int
 ) -> keras.Model:
-    """From `[numbers, ids]` to each member's outputs. `inputs` are the training rows."""
-    numbers = keras.Input(inputs[0].shape[1:], name="numbers")
-    ids = keras.Input(inputs[1].shape[1:], dtype="int32", name="ids")
-    vectors = _embedded(ids, counts, len(inputs[0]))
+    """From `[numbers, ids]` to each member's outputs.
+
+    `seen` holds the training rows' numbers, `counts` each id column's number of labels, and
+    `steering` the places of the context in both inputs.
+    """
+    numbers = keras.Input(seen.shape[1:], name="numbers")
+    ids = keras.Input((1 + len(counts),), dtype="int32", name="ids")
+    vectors = _embedded(ids, counts, len(seen))
 
     def projected(of_numbers: np.ndarray, of_ids: np.ndarray, units: int) -> KerasTensor:
         plain = ops.take(numbers, of_numbers, axis=1)
         looked_up = layers.Flatten()(ops.take(vectors, of_ids, axis=1))
         h = layers.Dense(units)(ops.concatenate([plain, looked_up], axis=1))
-        pieces = _pieces(plain, inputs[0][:, of_numbers], shape.bins)
-        if pieces is None:
-            return h
-        return h + layers.Dense(units, use_bias=False, kernel_initializer="zeros")(pieces)
+        if (ramps := _ramps(plain, seen[:, of_numbers], sizes.bins)) is not None:
+            h += layers.Dense(units, use_bias=False, kernel_initializer="zeros")(ramps)
+        return layers.RepeatVector(sizes.members)(h)
 
-    def for_each_member(x: KerasTensor) -> KerasTensor:
-        return layers.RepeatVector(shape.members)(x)
-
-    h = for_each_member(projected(*(np.arange(len(side)) for side in steering), shape.units))
+    h = projected(np.arange(seen.shape[1]), np.arange(1 + len(counts)), sizes.units)
     # The first column of ids is zeros.
-    which = ops.add(ids[:, :1], np.arange(shape.members, dtype="int32"))
-    start = keras.initializers.RandomNormal(stddev=K["member"] ** -0.5)
-    context = layers.Embedding(shape.members, K["member"], start)(which)
+    member = ops.add(ids[:, :1], np.arange(sizes.members, dtype="int32"))
+    start = keras.initializers.RandomNormal(stddev=_MEMBER**-0.5)
+    context = layers.Embedding(sizes.members, _MEMBER, start)(member)
     if any(side.any() for side in steering):
-        code = projected(*(np.array([0, *np.flatnonzero(side)]) for side in steering), K["code"])
-        context = ops.concatenate([context, for_each_member(code * K["code"] ** -0.5)], axis=2)
-    film = FiLM("relu")
-    h = film([h, context])
-    start = keras.initializers.RandomNormal(stddev=K["ms"])
+        code = projected(steering[0], steering[1], _CODE) * _CODE**-0.5
+        context = ops.concatenate([context, code], axis=2)
+    h = (film := FiLM("relu"))([h, context])
     for kernel in film.weights:
-        kernel.assign(start(kernel.shape) * (np.arange(kernel.shape[0]) < K["member"])[:, None])
-    for units in [shape.units] * (shape.depth - 1) + [shape.outputs]:
-        h = layers.Dropout(K["drop"])(h) if K["drop"] else h
-        last = units is shape.outputs
-        h = DynamicDense(
-            units,
-            None if last else "relu",
-            rank=K["rank"],
-            residual=bool(K["res"]),
-            orthogonal=False,
-        )([h, context])
+        rows = keras.initializers.RandomNormal(stddev=_SPREAD)((_MEMBER, sizes.units))
+        kernel.assign(ops.pad(rows, ((0, kernel.shape[0] - _MEMBER), (0, 0))))
+    for units, activation in [*[(sizes.units, "relu")] * (sizes.depth - 1), (outputs, None)]:
+        layer = DynamicDense(units, activation, rank=_RANK, residual=True, orthogonal=False)
+        h = layer([h, context])
     return keras.Model([numbers, ids], h)
 
 
 def _embedded(ids: KerasTensor, counts: list[int], rows: int) -> KerasTensor:
-    """A vector for each id. An unknown id gets zeros, and so does a random few in training."""
-    sizes = np.array([0, *counts], "int32") + 1
-    penalty = keras.regularizers.L2(K["l2"] / rows)
-    table = layers.Embedding(int(sizes.sum()), K["embed"], embeddings_regularizer=penalty)
-    vectors = table(ops.add(ids, (sizes.cumsum() - sizes).astype("int32")))
-    vectors = vectors * ops.expand_dims(ops.cast(ops.greater(ids, 0), vectors.dtype), 2)
-    return layers.Dropout(K["id_drop"], noise_shape=(None, None, 1))(vectors)
+    """A vector for each id, and zeros for the unknown id 0."""
+    lengths = np.array([0, *counts]) + 1
+    penalty = keras.regularizers.L2(_SHRINKAGE / rows)
+    table = layers.Embedding(int(lengths.sum()), _ID, embeddings_regularizer=penalty)
+    vectors = table(ops.add(ids, (lengths.cumsum() - lengths).astype("int32")))
+    return vectors * ops.expand_dims(ops.cast(ops.greater(ids, 0), vectors.dtype), 2)
 
 
-def _pieces(numbers: KerasTensor, seen: np.ndarray, bins: int) -> KerasTensor | None:
-    """A ramp over each bin of each column (Gorishniy et al. 2022), so any curve is linear in them."""
+def _ramps(numbers: KerasTensor, seen: np.ndarray, bins: int) -> KerasTensor | None:
+    """A ramp over each quantile bin of each column (Gorishniy et al. 2022)."""
     edges = [np.unique(np.quantile(column, np.linspace(0, 1, bins + 1))) for column in seen.T]
-    ramps = [(i, *pair) for i, e in enumerate(edges) if len(e) > 2 for pair in zip(e, e[1:])]
+    ramps = [
+        (i, *ends) for i, e in enumerate(edges) if len(e) > 2 for ends in itertools.pairwise(e)
+    ]
     if not ramps:
         return None
     columns, low, high = map(np.array, zip(*ramps, strict=True))
-    centered = ops.subtract(
-        ops.take(numbers, columns, axis=1), ((low + high) / 2).astype("float32")
-    )
-    slopes = (1 / np.maximum(high - low, 1e-4)).astype("float32")
-    return ops.clip(ops.multiply(centered, slopes), -0.5, 0.5) * (
-        K["pieces"] / max(1, len(ramps) / 64) ** 0.5
-    )
+    centered = ops.subtract(ops.take(numbers, columns, axis=1), np.float32((low + high) / 2))
+    heights = ops.clip(ops.divide(centered, np.float32(np.maximum(high - low, 1e-4))), -0.5, 0.5)
+    # Adam moves every weight alike, so many ramps together would move the layer too fast.
+    return heights * min(0.5, 4 / len(ramps) ** 0.5)

@@ -42,9 +42,9 @@ class Preparation:
         return [numbers, ids]
 
     def steering(self) -> list[np.ndarray]:
-        """Which columns of the two inputs belong to the context."""
+        """The places of the context in each of the two inputs, after that of the zeros."""
         return [
-            np.array([False, *(f.column in self.context for f in side for _ in range(f.width))])
+            np.flatnonzero([1, *(f.column in self.context for f in side for _ in range(f.width))])
             for side in (self.numbers, self.ids)
         ]
 

@@ -1,4 +1,4 @@
-"""scikit-learn's own checks. They fit hundreds of models, which only PyTorch does without compiling."""
+"""scikit-learn's own checks. Of the back ends, only PyTorch fits so many models quickly."""
 
 import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
