@@ -103,7 +103,9 @@ class _Estimator(BaseEstimator):
         """Split the rows, and fit the preparation to those for training."""
         fraction = checks.dropout_rate("validation_fraction", self.validation_fraction)
         table = self._table(X, y=y, reset=True)
-        context, y = self._context_columns(table), column_or_1d(y, warn=True)
+        context = self._context_columns(table)
+        # scikit-learn would turn pandas' own integers and booleans into floats.
+        y = column_or_1d(y.to_numpy() if hasattr(y, "to_numpy") else y, warn=True)
         check_consistent_length(table, y)
         if (gaps := pd.isna(y)).any():
             raise ValueError(f"Input y contains NaN. Received: {gaps.sum()} missing value(s)")

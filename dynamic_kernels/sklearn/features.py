@@ -59,7 +59,7 @@ class Feature:
 
 
 def as_labels(cells: pd.Series) -> np.ndarray:
-    """Return each cell as text: 7.0 as "7", since a gap turns integers to floats, and a gap as ""."""
+    """Return each cell as text: a gap as "", and 7.0 as "7", since gaps make integers floats."""
     codes, values = pd.factorize(cells.to_numpy(object))
     whole = (int(v) if isinstance(v, float | np.floating) and v % 1 == 0 else v for v in values)
     return np.array([*map(str, whole), ""], object)[codes]

@@ -48,8 +48,7 @@ def members_network(
         return layers.RepeatVector(sizes.members)(h)
 
     h = projected(np.arange(seen.shape[1]), np.arange(1 + len(counts)), sizes.units)
-    # The first column of ids is zeros.
-    member = ops.add(ids[:, :1], np.arange(sizes.members, dtype="int32"))
+    member = ops.add(ops.zeros_like(ids[:, :1]), np.arange(sizes.members, dtype="int32"))
     start = keras.initializers.RandomNormal(stddev=_MEMBER**-0.5)
     context = layers.Embedding(sizes.members, _MEMBER, start)(member)
     if any(side.any() for side in steering):
@@ -70,6 +69,8 @@ def _embedded(ids: KerasTensor, counts: list[int], rows: int) -> KerasTensor:
     lengths = np.array([0, *counts]) + 1
     penalty = keras.regularizers.L2(_SHRINKAGE / rows)
     table = layers.Embedding(int(lengths.sum()), _ID, embeddings_regularizer=penalty)
+    # Keras builds a model by calling it on ones, which a column may not have.
+    ids = ops.minimum(ids, (lengths - 1).astype("int32"))
     vectors = table(ops.add(ids, (lengths.cumsum() - lengths).astype("int32")))
     return vectors * ops.expand_dims(ops.cast(ops.greater(ids, 0), vectors.dtype), 2)
 

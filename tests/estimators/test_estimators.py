@@ -94,7 +94,8 @@ def test_a_parallel_search_over_a_pipeline_keeps_the_classes_type():
     frame, y = sales()
     pipeline = make_pipeline(FunctionTransformer(), DynamicClassifier("store", **SMALL))
     grid = {"dynamicclassifier__learning_rate": [0.02]}
-    search = GridSearchCV(pipeline, grid, n_jobs=2, cv=2, error_score="raise").fit(frame, y > 1e9)
+    search = GridSearchCV(pipeline, grid, n_jobs=2, cv=2, error_score="raise")
+    search.fit(frame, pd.Series(y > 1e9, dtype="boolean"))
     assert search.best_score_ > 0.85
     assert search.predict(frame).dtype == bool
 

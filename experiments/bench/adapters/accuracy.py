@@ -23,7 +23,7 @@ BATCH = 32
 EPOCHS = 2
 # Heads alone train on stored features, which is cheap enough to let them converge.
 HEAD_EPOCHS = 20
-# Where each search starts. It goes on by factors of 2 until the best rate has a worse one each side.
+# Where each search starts. It goes on by factors of 2 until the best rate is not at an edge.
 HEAD_RATE, LORA_RATE, ADAPTER_RATE = 0.004, 0.004, 0.04
 MOST_RATES = 10
 # Training, validation and test sentences per task.
