@@ -38,7 +38,7 @@ class Regroup(keras.callbacks.Callback):
     comes early enough to leave 100 steps for recovery, or else at the very start.
 
     Args:
-        every: Epochs between regroups. The paper uses 25.
+        every: Epochs between regroups.
 
     Example:
         ```python

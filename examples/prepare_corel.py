@@ -10,7 +10,9 @@ import pandas as pd
 def prepare(clone: Path, folder: Path) -> None:
     """Copy each labelled photo under the number of its CD, and write `photos.csv`."""
     words = (clone / "labels" / "words").read_text().split()
-    files = {path.stem: path for path in (clone / "images").glob("*/*.jpeg")}
+    folders = ("train_jpeg", "test_jpeg")
+    if not (files := {path.stem: path for f in folders for path in (clone / f).glob("*.jpeg")}):
+        sys.exit(f"{clone} has no photos in {' or '.join(folders)}")
     rows = {}
     for part in ("training_label", "test_label"):
         for line in filter(str.strip, (clone / "labels" / part).read_text().splitlines()):

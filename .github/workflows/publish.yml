@@ -20,7 +20,7 @@ jobs:
     permissions:
       id-token: write # trusted publishing: no token is stored
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
           name: dist
           path: dist/

@@ -1,4 +1,7 @@
-"""The Cayley step for a gradient whose rank is at most the batch size."""
+"""The Cayley step for a gradient whose rank is at most the batch size.
+
+The paper takes this step from its reference 20, doi 10.1109/TNNLS.2021.3130756.
+"""
 
 from keras import ops
 

@@ -139,8 +139,8 @@ def test_curl_fetches_the_listed_photos(tmp_path, server, curl):
 
 def test_the_corel_script_makes_a_folder_that_the_command_reads(tmp_path):
     clone = tmp_path / "clone"
-    for name in ("1000/1024", "384000/384001"):
-        write_photo(clone / f"images/{name}.jpeg")
+    for name in ("train_jpeg/1024", "test_jpeg/384001"):
+        write_photo(clone / f"{name}.jpeg")
     (clone / "labels").mkdir()
     (clone / "labels/words").write_text("sun\nsea\npalm\n")
     (clone / "labels/training_label").write_text("1024 2 1 \n\n")
