@@ -159,3 +159,16 @@ def test_files_of_format_2_open_although_more_layers_are_steered_now(tmp_path):
     fresh.set_context_weights(2, numbers)
     assert_close(fresh([tokens, ids])[0], y[0])
     assert_close(*(steered(each)([tokens, ids]) for each in (adapter, fresh)))
+
+
+def test_files_of_format_3_open(tmp_path):
+    path = FIXTURES / "0.3.0" / "reader.keras"
+    with np.load(path.with_suffix(".npz")) as saved:
+        tokens, ids, y = (saved[key] for key in ("tokens", "ids", "y"))
+    released = keras.saving.load_model(path)
+    assert_close(released([tokens, ids]), y)
+    fresh = dk.Adapter(released.base, rank=2, num_contexts=3, dynamic_bias=True)
+    fresh.load_context(2, path.with_suffix(".safetensors"))
+    assert_close(fresh([tokens, ids])[0], y[0])
+    fresh.load_weights(zipfile.ZipFile(path).extract("model.weights.h5", tmp_path))
+    assert_close(fresh([tokens, ids]), y)
