@@ -12,16 +12,18 @@ demo: .venv/experiments.installed
 	$(BIN)/dynamic-kernels artificial --quick --out results/demo
 
 # Each part has a process of its own, which keeps the memory low. The longest come first.
-PARTS := training jax experiments layers contract torch estimators neurons docs
+PARTS := experiments torch layers training contract jax docs neurons adapter estimators
 training := tests/contract/test_training.py
 contract := tests/contract --ignore=$(training)
-layers := tests/dynamic_kernels tests/adapter
+layers := tests/dynamic_kernels
+# Its other tests trace many models, which PyTorch does far more quickly.
+adapter := tests/adapter -k "customers or reading or generated or backend"
 estimators := tests/estimators
 neurons := tests/contextual_neurons
 experiments := tests/experiments
 docs := $(wildcard tests/test_*.py)
 jax := tests/contract/test_derivatives.py tests/contract/test_saving.py -k "not resumed"
-torch := tests/contract tests/estimators/test_conformance.py
+torch := tests/contract tests/adapter tests/estimators/test_conformance.py
 
 test: .venv/dev.installed
 	$(MAKE) --jobs=2 --keep-going --output-sync --no-print-directory $(addprefix test-,$(PARTS))

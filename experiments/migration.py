@@ -13,7 +13,7 @@ import pandas as pd
 
 from .harness.names import DYNAMIC
 from .tables import Table, find_column, read_rows
-from .tables.cells import Numbers, suggest_commas
+from .tables.cells import Numbers, usual_mark
 
 Saved = dict[str, Any]
 Rows = list[dict[str, str]]
@@ -97,12 +97,14 @@ def preprocessing(saved: Saved, sources: Sequence[Table], encoding: str | None) 
     names = {find_column(name, available): name for name in columns}
     schema: dict[str, Saved] = {}
     for table in tables:
-        found = {name: Numbers(table[name]) for name in table if name in names}
-        commas = suggest_commas(found.values(), table.attrs["separator"])
-        for name, numbers in found.items():
+        separator = table.attrs["separator"]
+        # All of a text file's columns show its usual mark. A frame's others may hold anything.
+        found = {name: Numbers(table[name]) for name in table if separator or name in names}
+        usual = usual_mark(found.values(), separator)
+        for name in found.keys() & names.keys():
             feature = next(each for each in features if each["column"] == names[name])
-            decimal = numbers.mark("", commas and numbers.ambiguous.any())
-            schema.setdefault(names[name], _column(feature, numbers, decimal))
+            decimal = found[name].mark("", usual * bool(found[name].ambiguous.any()))
+            schema.setdefault(names[name], _column(feature, found[name], decimal))
     return {**saved, "format": 2, "schema": schema, "missing": [], "encoding": "UTF-8"}
 
 

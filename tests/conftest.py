@@ -9,8 +9,12 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.setdefault("MPLBACKEND", "Agg")
 # Test models are tiny and the suite runs a process per core, so thread pools only get in the way.
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # compiling outlasts running here
+# Compiling outlasts running here.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+gc.set_threshold(200_000)
 # Without it, Keras cuts float64 to 32 bits on JAX and PyTorch.
 os.environ.setdefault("KERAS_X64_MODE", "explicit_x64")
 
@@ -24,6 +28,16 @@ def pytest_runtest_setup(item):
     for mark in item.iter_markers("backend"):
         if keras.backend.backend() not in mark.args:
             pytest.skip(f"needs the back end {' or '.join(mark.args)}")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def unoptimized_graphs():
+    import keras
+
+    if keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
 
 
 @pytest.fixture

@@ -225,7 +225,7 @@ class Adapter(keras.Model, guards.Guarded):
             # Keras calls no `build` on an adapter that was loaded before its first call.
             self._add_weights(table.vector_width(tuple(context.shape)))
             return table.numbers_of_vectors(context, self.context_kernel)
-        numbers, strays = self._ids.numbers(context, self.context_kernel)
+        numbers, strays = self._ids.numbers(context, self.context_kernel, training)
         if training and self.context_kernel.trainable:
             noted = self._strays.state
             noted.assign(ops.maximum(noted, ops.cast(strays, noted.dtype)))

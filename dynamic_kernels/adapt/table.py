@@ -57,7 +57,7 @@ class Ids:
         self.count, self.held = count, held
         self.size = count if held is None else len(held)
 
-    def numbers(self, ids: Tensor, table: keras.Variable) -> tuple[Tensor, Tensor]:
+    def numbers(self, ids: Tensor, table: keras.Variable, training: bool) -> tuple[Tensor, Tensor]:
         """The ids' rows, or zeros. Then `strays`: two counts that name an id without a row."""
         if any(size != 1 for size in ids.shape[1:]):
             raise ValueError(
@@ -75,10 +75,11 @@ class Ids:
             known, rows = ops.any(hits, axis=1), ops.argmax(ops.cast(hits, "int32"), axis=1)
         rows = ops.where(known, rows, 0)
         with lock:
-            # Given the Keras variable, TensorFlow would copy a table that was written by row.
-            found = ops.take(table.value, rows, axis=0)
+            # From its own variable TensorFlow gathers without a copy, but with a sparse gradient.
+            direct = table.value is stored(table)[0] and not training
+            found = ops.take(table.value if direct else ops.reshape(table, table.shape), rows, 0)
         beyond = ops.where(known, 0, ops.minimum(ids, MOST_CONTEXTS - 1) + 1)
-        strays = ops.stack([ops.max(beyond, initial=0), ops.max(-beyond, initial=0)])
+        strays = ops.max(ops.pad(ops.stack([beyond, -beyond]), ((0, 0), (0, 1))), axis=1)
         return ops.where(known[:, None], found, ops.zeros_like(found)), strays
 
     def refuse_strays(self, strays: np.ndarray) -> None:

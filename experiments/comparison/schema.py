@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError, UnclearError
-from ..tables.cells import CURRENCY, PIVOT_YEAR, Numbers, date_format, parse_dates, suggest_commas
+from ..tables.cells import CURRENCY, PIVOT_YEAR, Numbers, date_format, parse_dates, usual_mark
 from .labels import label
 from .settings import Options
 
@@ -77,9 +77,9 @@ def decide(
         schema[name], values[name] = Column("category"), cells
         notes += [f"Read {name!r} as labels: {reason}."] * bool(reason) + _on_labels(name, numbers)
 
-    commas = suggest_commas(numeric.values(), separator)
+    usual = usual_mark(numeric.values(), separator)
     for name, numbers in numeric.items():
-        mark = numbers.mark(options.decimal_of(name), commas)
+        mark = numbers.mark(options.decimal_of(name), usual)
         schema[name] = column = _number_column(name, numbers, mark, name in options.numeric)
         values[name] = numbers.values(column.decimal, column.unit)
         if mark == "," != options.decimal_of(name) and separator != ";":

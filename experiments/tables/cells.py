@@ -70,26 +70,25 @@ class Numbers:
         self.marks = [m for m in ".," if (np.isinf(self.under[m]) == self.words).all()]
         self.ambiguous = np.isfinite(points) & np.isfinite(commas) & (points != commas)
 
-    def mark(self, given: str = "", commas_are_likely: bool = False) -> str:
+    def mark(self, given: str = "", usual: str = "") -> str:
         """Return the decimal mark that the column shows, or else the given one, or "".
 
-        No other column settles it: European files often hold coordinates with points. Points do
-        count as shown where every number has three decimals, no unit and no comma nearby.
+        The file's `usual` mark never settles 2.581: European files hold coordinates with points.
         """
         if len(self.marks) == 1:
             return self.marks[0]
         dotted = self.ambiguous & (abs(self.under["."]) < abs(self.under[","]))
         plain = not self.ambiguous.any() or ((dotted | self.gaps).all() and not any(self.units))
-        return given or "." * bool(plain and not commas_are_likely)
+        return given or "." * bool(usual != "," and (plain or (usual and not dotted.any())))
 
     def values(self, decimal: str, unit: str) -> pd.Series:
         """Return floats, with NaN for missing. Only `decimal` may settle a cell like 1,234."""
-        name, decimal = f"column {self.cells.name!r}", decimal or self.mark("", True)
+        name, decimal = f"column {self.cells.name!r}", decimal or self.mark("", ",")
         if (stray := self.words | [other not in ("", unit) for other in self.units]).any():
             wanted = f"numbers in {unit!r}" if unit else "numbers"
             fault = _locate(self.cells, stray[self.codes])
             raise UnclearError(f"{name} should hold {wanted}, but {fault}", "missing")
-        if not self.marks or (self.ambiguous.any() and self.mark(decimal, True) != decimal):
+        if not self.marks or (self.ambiguous.any() and self.mark(decimal, ",") != decimal):
             fault = _locate(self.cells, np.isinf(self.under[decimal or "."])[self.codes])
             raise UnclearError(f"{name} has the decimal mark {decimal or '.'!r}, but {fault}")
         if self.ambiguous.any() and not decimal:
@@ -100,18 +99,20 @@ class Numbers:
         return pd.Series(values, self.cells.index, name=self.cells.name)
 
 
-def suggest_commas(columns: Iterable[Numbers], separator: str) -> bool:
-    return separator == ";" or any(column.marks == [","] for column in columns)
+def usual_mark(columns: Iterable[Numbers], separator: str) -> str:
+    """Return "," on any sign of it, and "." only if commas separate cells that have points."""
+    shown = {column.marks[0] for column in columns if len(column.marks) == 1}
+    return "," if separator == ";" or "," in shown else "." * (separator == "," and bool(shown))
 
 
 def parse_numbers(table: pd.DataFrame) -> pd.DataFrame:
     """Return a table from `read_table` as floats, or name the first cell that cannot be one."""
     columns, values = {name: Numbers(cells) for name, cells in table.items()}, {}
-    commas = suggest_commas(columns.values(), table.attrs["separator"])
+    usual = usual_mark(columns.values(), table.attrs["separator"])
     for name, numbers in columns.items():
         units = np.array(numbers.units)[~numbers.gaps].tolist() or [""]
         unit = max(units) if all(units) or CURRENCY.fullmatch(max(units)) else ""
-        values[name] = numbers.values(numbers.mark("", commas), unit.rstrip("…"))
+        values[name] = numbers.values(numbers.mark("", usual), unit.rstrip("…"))
     return pd.DataFrame(values)
 
 

@@ -5,7 +5,15 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from dynamic_kernels.sklearn import DynamicClassifier, DynamicRegressor
 
-SMALL = {"context": [0], "members": 2, "units": 16, "max_epochs": 2, "learning_rate": 0.03}
+SMALL = {
+    "context": [0],
+    "members": 2,
+    "units": 16,
+    "depth": 1,
+    "bins": 2,
+    "max_epochs": 1,
+    "learning_rate": 0.05,
+}
 
 
 @pytest.mark.slow

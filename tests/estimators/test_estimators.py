@@ -92,7 +92,7 @@ def test_weights_tip_a_classifier_which_stops_early_on_noise():
 @pytest.mark.slow
 def test_a_parallel_search_over_a_pipeline_keeps_the_classes_type():
     frame, y = sales()
-    pipeline = make_pipeline(FunctionTransformer(), DynamicClassifier("store", **SMALL))
+    pipeline = make_pipeline(FunctionTransformer(), DynamicClassifier("store", **SMALL, depth=1))
     grid = {"dynamicclassifier__learning_rate": [0.02]}
     search = GridSearchCV(pipeline, grid, n_jobs=2, cv=2, error_score="raise")
     search.fit(frame, pd.Series(y > 1e9, dtype="boolean"))

@@ -109,9 +109,10 @@ def test_the_suite_counts_the_numbers_that_each_method_trains(monkeypatch, tmp_p
         for row in accuracy.suite(Effort(quick=True, options=Options(out=tmp_path)))
     }
     # One block of width 16: LoRA has two pairs of rank 8, and the adapter six kernels of rank 16.
+    # By default it also has the embeddings of words, places and two kinds of token.
     assert {name: row.weights for name, row in rows.items()} == {
         "a LoRA per task": 4 * 512,
-        "Adapter": 4 * 96,
+        "Adapter": 4 * (96 + 16 + 16 + 2),
         "a LoRA per task, upper half": 4 * 512,
         "Adapter, upper half": 4 * 96,
         "one LoRA for all": 512,

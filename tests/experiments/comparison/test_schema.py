@@ -126,6 +126,12 @@ CHOICES = {"options": ["1", "1,2", "2,3"], "v": written("{:,}", THOUSANDS)}
         ({"v": ["2.581", "950"]}, {}, {"decimal": ","}, [2581, 950] * 60),
         ({"v": ["-2.581 €", "1.950 €"]}, {}, {"decimal": ","}, [-2581, 1950] * 60),
         ({"w": ["48.0921"], "v": ["2.581", "950"]}, {}, {"decimal_comma": ["V"]}, [2581, 950] * 60),
+        (
+            {"w": [48.5], "v": ["1,250", "2,125"]},
+            {"sep": "\t"},
+            {"decimal": ","},
+            [1.25, 2.125] * 60,
+        ),
         ({"w": ["0,5"], "v": ["48.092", "47.115"]}, {}, {"decimal": "."}, [48.092, 47.115] * 60),
         (
             {"v": ["Unknown", "**", "-999.0", *COUNTS[3:]]},
@@ -194,6 +200,7 @@ def test_the_schema_is_printed(load, tmp_path):
 
 def test_each_column_keeps_its_own_decimal_mark(load):
     assert list(load({"v": ["1.125", "2.250"]}).table.v[:2]) == [1.125, 2.25]
+    assert list(load({"v": ["1,125", "950"], "w": [0.5]}).table.v[:2]) == [1125, 950]
     columns = {"rent": ["2.581", "950"], "north": ["48.092", "47.115"], "rooms": ["1,5", "2"]}
     table = load(columns, sep=";", decimal=".", decimal_comma=["rent", "rooms"]).table
     assert list(table[list(columns)].iloc[0]) == [2581, 48.092, 1.5]
