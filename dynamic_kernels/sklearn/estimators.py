@@ -75,7 +75,7 @@ class _Estimator(BaseEstimator):
         epochs = checks.whole_number("max_epochs", self.max_epochs)
         generator = check_random_state(self.random_state)
         # If this fit fails, the last one's model must not meet this one's columns.
-        vars(self).pop("model_", None)
+        self.__dict__.pop("model_", None)
         training, validation = self._rows(X, y, sample_weight, generator)
         training, loss, outputs, activation = self._objective(training)
 
@@ -147,7 +147,7 @@ class _Estimator(BaseEstimator):
     def _context_columns(self, table: pd.DataFrame) -> list[str]:
         given: Any = [] if self.context is None else self.context
         named, width = hasattr(self, "feature_names_in_"), table.shape[1]
-        known = {i: table.columns[i] for i in range(-width, width)}
+        known: dict[object, str] = {i: table.columns[i] for i in range(-width, width)}
         known |= {name: name for name in table if named}
         for column in (columns := [given] if np.isscalar(given) else list(given)):
             if column not in known or isinstance(column, bool | np.bool_):
