@@ -210,6 +210,9 @@ class Adapter(keras.Model, guards.Guarded):
                 f"The context must have one row per sample, here {batch}, or one for all. "
                 f"Received: context of shape {tuple(context.shape)}"
             )
+        if self.num_contexts and self.context_regularizer and self.context_kernel.trainable:
+            rows = ops.cast(ops.shape(numbers)[0], numbers.dtype)
+            self.add_loss(self.context_regularizer(numbers) / rows)
         if guards.is_training(training) and self.base.trainable_weights:
             self._witness.learning = True
         self._steered.refuse_quantized([site.layer for site in self._steered.sites])
@@ -229,9 +232,6 @@ class Adapter(keras.Model, guards.Guarded):
         if training and self.context_kernel.trainable:
             noted = self._strays.state
             noted.assign(ops.maximum(noted, ops.cast(strays, noted.dtype)))
-        if self.context_regularizer is not None and self.context_kernel.trainable:
-            rows = ops.cast(ops.shape(numbers)[0], numbers.dtype)
-            self.add_loss(self.context_regularizer(numbers) / rows)
         return numbers
 
     def _verify(self, quick: bool = False) -> None:

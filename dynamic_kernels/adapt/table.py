@@ -65,10 +65,11 @@ class Ids:
                 f"(batch, 1). Received: context of shape {tuple(ids.shape)}"
             )
         refuse_inexact(dtype := keras.backend.standardize_dtype(ids.dtype), self.count)
-        given = ops.reshape(ids, (-1,))
-        rows = ids = ops.cast(given, "int32")
+        # Any operation but a cast may narrow 64 bits to 32 without a word.
+        narrow = ops.cast(ids, "int32")
         if dtype != "int32":
-            rows = ids = ops.where(ops.cast(ids, dtype) == given, ids, _NO_ID)
+            narrow = ops.where(ops.cast(narrow, dtype) == ids, narrow, _NO_ID)
+        rows = ids = ops.reshape(narrow, (-1,))
         known = (ids >= 0) & (ids < self.count)
         if self.held is not None:
             hits = ops.equal(ids[:, None], ops.convert_to_tensor(self.held, "int32"))

@@ -5,6 +5,7 @@ from keras import ops
 
 import dynamic_kernels as dk
 
+from ..dynamic_kernels.autodiff import tensor
 from ..dynamic_kernels.helpers import assert_close, normal
 from .helpers import IDS, adapted, stack, steered
 
@@ -22,6 +23,7 @@ X = normal(4, 5)
 def test_an_unknown_id_gets_the_base(ids, wide_numbers):
     adapter = steered(dk.Adapter(stack(), num_contexts=3, dynamic_bias=True))
     assert_close(adapter([X, ids]), adapter.base(X), 0)
+    assert_close(adapter([X, tensor(ids)]), adapter.base(X), 0)
 
 
 @pytest.mark.parametrize("policy", ["bfloat16", "float16", "mixed_bfloat16"])
