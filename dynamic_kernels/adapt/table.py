@@ -76,9 +76,9 @@ class Ids:
             known, rows = ops.any(hits, axis=1), ops.argmax(ops.cast(hits, "int32"), axis=1)
         rows = ops.where(known, rows, 0)
         with lock:
-            # From its own variable TensorFlow gathers without a copy, but with a sparse gradient.
+            # TensorFlow's direct gather has a sparse gradient, and the reshape a dense one.
             direct = table.value is stored(table)[0] and not training
-            found = ops.take(table.value if direct else ops.reshape(table, table.shape), rows, 0)
+            found = _gathered(table.value if direct else ops.reshape(table, table.shape), rows)
         beyond = ops.where(known, 0, ops.minimum(ids, MOST_CONTEXTS - 1) + 1)
         strays = ops.max(ops.pad(ops.stack([beyond, -beyond]), ((0, 0), (0, 1))), axis=1)
         return ops.where(known[:, None], found, ops.zeros_like(found)), strays
@@ -109,7 +109,12 @@ class Ids:
 
 def rows_of(table: keras.Variable, rows: Sequence[int] | np.ndarray) -> np.ndarray:
     with lock:
-        return to_numpy(ops.take(stored(table)[0], ops.convert_to_tensor(rows, "int32"), axis=0))
+        return to_numpy(_gathered(stored(table)[0], ops.convert_to_tensor(rows, "int32")))
+
+
+def _gathered(table: Tensor, rows: Tensor) -> Tensor:
+    """`ops.take` would copy the whole of a TensorFlow variable that has been written by row."""
+    return table.sparse_read(rows) if hasattr(table, "sparse_read") else ops.take(table, rows, 0)
 
 
 def write(table: keras.Variable, rows: Sequence[int] | np.ndarray, numbers: np.ndarray) -> None:
