@@ -12,17 +12,17 @@ demo: .venv/experiments.installed
 	$(BIN)/dynamic-kernels artificial --quick --out results/demo
 
 # Each part has a process of its own, which keeps the memory low. The longest come first.
-PARTS := experiments torch layers training contract jax docs neurons adapter estimators
+PARTS := experiments contract layers training torch docs jax neurons adapter estimators
 training := tests/contract/test_training.py
-contract := tests/contract --ignore=$(training)
+contract := tests/contract --ignore=$(training) --ignore=tests/contract/test_namesakes.py
 layers := tests/dynamic_kernels
 # Its other tests trace many models, which PyTorch does far more quickly.
-adapter := tests/adapter -k "customers or reading or generated or backend"
+adapter := tests/adapter -k "customers or computed_again or generated or backend"
 estimators := tests/estimators
 neurons := tests/contextual_neurons
 experiments := tests/experiments
 docs := $(wildcard tests/test_*.py)
-jax := tests/contract/test_derivatives.py tests/contract/test_saving.py -k "not resumed"
+jax := tests/contract/test_derivatives.py tests/contract/test_saving.py -k "derivatives or still_opens"
 torch := tests/contract tests/adapter tests/estimators/test_conformance.py
 
 test: .venv/dev.installed
