@@ -8,16 +8,16 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import NoReturn
 
-from .artificial import command as artificial
 from .bench import command as bench
+from .common.errors import InputError
+from .common.harness import distribute
+from .common.reports import escape
 from .comparison import command as compare
-from .covid import command as covid
-from .errors import InputError
 from .fields import command as fields
-from .geo100 import command as geo100
-from .harness import distribute
-from .reports import escape
-from .uci import command as uci
+from .papers.artificial import command as artificial
+from .papers.covid import command as covid
+from .papers.geo100 import command as geo100
+from .papers.uci import command as uci
 
 # Each has a one-line docstring, `add_arguments(parser)`, its `Options` and `run(options)`.
 COMMANDS = {

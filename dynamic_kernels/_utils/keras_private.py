@@ -8,6 +8,7 @@ from typing import Any
 import keras
 from keras.src import backend
 from keras.src.backend.common.stateless_scope import in_stateless_scope
+from keras.src.utils import torch_utils
 
 from .tensors import Tensor
 
@@ -67,6 +68,28 @@ def in_every(kind: type, name: str, method: Callable[..., Any]) -> None:
 
 def in_every_optimizer(method: Callable[..., Any]) -> None:
     in_every(keras.Optimizer, method.__name__, method)
+
+
+def around_every_step(method: Callable[..., None]) -> None:
+    """Give `method` the optimizer, its gradients and variables, and a function that steps."""
+
+    def apply(
+        stock: Callable[..., None],
+        optimizer: keras.Optimizer,
+        grads: Sequence[Tensor],
+        trainable_variables: Sequence[keras.Variable] | None = None,
+    ) -> None:
+        given = None if trainable_variables is None else list(trainable_variables)
+        variables = trained_variables(optimizer) if given is None else given
+        method(optimizer, list(grads), variables, lambda grads: stock(optimizer, grads, given))
+
+    in_every_optimizer(apply)
+
+
+def fused_update(kind: type[keras.Optimizer]) -> Callable[..., None]:
+    """PyTorch's step for all weights at once, which Keras gives its own classes but no subclass."""
+    fused = type(kind.__new__(kind))
+    return torch_utils.no_grad(fused._parallel_update_step)
 
 
 def pending_gradient(optimizer: keras.Optimizer, variable: keras.Variable) -> keras.Variable | None:

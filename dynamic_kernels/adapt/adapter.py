@@ -246,7 +246,7 @@ class Adapter(keras.Model, guards.Guarded):
 
     def _refuse_inexact(self, inputs: object) -> None:
         if self.num_contexts and isinstance(inputs, list | tuple) and len(inputs) == 2:
-            table.exact_ids(inputs[1], self.num_contexts)
+            table.outside_ids(inputs[1], self.num_contexts)
 
     def compute_output_spec(
         self, inputs: Sequence[keras.KerasTensor], *args: Any, **kwargs: Any
@@ -365,7 +365,7 @@ class Adapter(keras.Model, guards.Guarded):
         """
         with table.exclusive():
             numbers = self.context_weights(i)
-            self._verify(quick=True)
+            self._verify()
             files.save_numbers(path, numbers, self._fingerprint())
 
     def load_context(self, i: int, path: files.FilePath) -> None:
@@ -377,7 +377,7 @@ class Adapter(keras.Model, guards.Guarded):
         """
         with table.exclusive():
             self._row("i", i)
-            self._verify(quick=True)
+            self._verify()
             self.set_context_weights(i, files.load_numbers(path, self._fingerprint()))
 
     @contextlib.contextmanager

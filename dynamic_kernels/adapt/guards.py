@@ -91,8 +91,10 @@ def _refuse_wrapping(model: keras.Model, x: object) -> None:
         narrow = keras.backend.backend() != "tensorflow"
         if len(inputs) == len(leaves):
             narrow = inputs[place].dtype == "int32" or (narrow and "int" in inputs[place].dtype)
+        if not narrow or not _adapters(model):
+            continue
         values = np.asarray(leaf)
-        if narrow and (wide := values[values != values.astype("int32")]).size and _adapters(model):
+        if (wide := values[values != values.astype("int32")]).size:
             raise ValueError(
                 "The integers that go into a model with an adapter must fit in 32 bits here, or "
                 f"one id would turn into another. Received: {wide[0]}"

@@ -9,21 +9,19 @@ import keras
 from keras import ops
 
 from .._utils import keras_private
-from .._utils.keras_private import in_every_optimizer, pending_gradient, trained_variables
+from .._utils.keras_private import around_every_step, pending_gradient, trained_variables
 from .._utils.tensors import Tensor, read
 
 
-@in_every_optimizer
-def apply(
-    stock: Callable[..., None],
+@around_every_step
+def _keep_rows_apart(
     optimizer: keras.Optimizer,
-    grads: Sequence[Tensor],
-    trainable_variables: Sequence[keras.Variable] | None = None,
+    grads: list[Tensor],
+    variables: Sequence[keras.Variable],
+    step: Callable[[list[Tensor]], None],
 ) -> None:
     """Undo what momentum, weight decay or a moving average did to the other rows."""
-    given = None if trainable_variables is None else list(trainable_variables)
-    variables = trained_variables(optimizer) if given is None else given
-    grads, tables = list(grads), []
+    tables = []
     for place, (gradient, table) in enumerate(zip(grads, variables, strict=False)):
         if gradient is None or not getattr(table, "rows_apart", False):
             continue
@@ -35,7 +33,7 @@ def apply(
             seen |= ops.any(read(pending) != 0, axis=1, keepdims=True)
         seen = keras_private.summed_over_replicas(optimizer, ops.cast(seen, "float32")) > 0
         tables.append((table, ops.copy(ops.stop_gradient(read(table))), seen))
-    stock(optimizer, grads, given)
+    step(grads)
     for table, before, seen in tables:
         table.assign(ops.where(seen, read(table), before))
         if optimizer.use_ema:

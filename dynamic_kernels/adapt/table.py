@@ -38,12 +38,19 @@ def refuse_inexact(dtype: str, count: int) -> None:
         )
 
 
-def exact_ids(ids: object, count: int) -> object:
-    """Ids from outside the back end, which would narrow them by wrapping or rounding."""
+def outside_ids(ids: object, count: int) -> np.ndarray | None:
+    """The ids as an array whose type can hold them, or None if the back end has them already."""
     if ops.is_tensor(ids) or isinstance(ids, keras.KerasTensor | keras.Variable):
-        return ids
+        return None
     array = np.asarray(ids)
     refuse_inexact("string" if array.dtype.kind in "OSU" else array.dtype.name, count)
+    return array
+
+
+def exact_ids(ids: object, count: int) -> object:
+    """Ids from outside the back end, which would narrow them by wrapping or rounding."""
+    if (array := outside_ids(ids, count)) is None:
+        return ids
     wide = array.astype("float64")
     return np.where((abs(wide) < MOST_CONTEXTS) & (wide == wide.round()), wide, _NO_ID).astype(
         "int32"

@@ -7,27 +7,25 @@ from collections.abc import Callable, Sequence
 
 import keras
 
-from .._utils.keras_private import in_every_optimizer, trained_variables
+from .._utils.keras_private import around_every_step, in_every_optimizer
 from .._utils.tensors import Tensor
 from .constraint import factors_among, restore
 
 
-@in_every_optimizer
-def apply(
-    stock: Callable[..., None],
+@around_every_step
+def _project(
     optimizer: keras.Optimizer,
-    grads: Sequence[Tensor],
-    trainable_variables: Sequence[keras.Variable] | None = None,
+    grads: list[Tensor],
+    variables: Sequence[keras.Variable],
+    step: Callable[[list[Tensor]], None],
 ) -> None:
     """Hand the optimizer only the usable part of each factor's gradient."""
-    given = None if trainable_variables is None else list(trainable_variables)
-    variables = trained_variables(optimizer) if given is None else given
     if factors_among(variables) and len(grads) == len(variables):
         grads = [
             g if g is None or not factors_among([v]) else v.constraint.usable(g, v)
             for g, v in zip(grads, variables, strict=True)
         ]
-    stock(optimizer, grads, given)
+    step(grads)
 
 
 @in_every_optimizer

@@ -38,11 +38,11 @@ class _Estimator(BaseEstimator):
         self,
         context: str | int | Sequence[str | int] | None = None,
         *,
-        members: int = 8,
+        members: int = 4,
         units: int = 128,
         depth: int = 2,
-        bins: int = 16,
-        learning_rate: float = 0.015,
+        bins: int = 32,
+        learning_rate: float = 0.025,
         max_epochs: int = 30,
         validation_fraction: float = 0.1,
         random_state: int | np.random.RandomState | None = None,
@@ -183,7 +183,7 @@ class DynamicRegressor(RegressorMixin, _Estimator):
         depth: The number of hidden layers.
         bins: Into how many pieces each column of numbers is cut, to learn a curve for it.
         learning_rate: AdamW's, at the start. It falls along a cosine.
-        max_epochs: The most epochs. Training stops after five that gain nothing on validation.
+        max_epochs: The most epochs. Training stops after eight that gain nothing on validation.
         validation_fraction: The share of the rows held out for that, up to 20,000. With 0, or
             under 100 different rows, all rows train for all the epochs.
         random_state: It decides the split, the first weights and the order of the rows.

@@ -11,12 +11,12 @@ from ..layers import DynamicDense
 from ..layers.film import FiLM
 
 # The widths of an id's vector, of the context's code and of a member's.
-_ID, _CODE, _MEMBER = 8, 16, 8
-_RANK = 16
+_ID, _CODE, _MEMBER = 32, 32, 8
+_RANK = 32
 # How differently the members scale and shift the first layer at the start.
 _SPREAD = 1.5
 # The penalty on the ids' vectors, per training row. It keeps a rare id near the average.
-_SHRINKAGE = 0.3
+_SHRINKAGE = 0.5
 
 
 @dataclass(frozen=True)
@@ -54,11 +54,11 @@ def members_network(
     if any(side.any() for side in steering):
         code = projected(steering[0], steering[1], _CODE) * _CODE**-0.5
         context = ops.concatenate([context, code], axis=2)
-    h = (film := FiLM("relu"))([h, context])
+    h = (film := FiLM("silu"))([h, context])
     for kernel in film.weights:
         rows = keras.initializers.RandomNormal(stddev=_SPREAD)((_MEMBER, sizes.units))
         kernel.assign(ops.pad(rows, ((0, kernel.shape[0] - _MEMBER), (0, 0))))
-    for units, activation in [*[(sizes.units, "relu")] * (sizes.depth - 1), (outputs, None)]:
+    for units, activation in [*[(sizes.units, "silu")] * (sizes.depth - 1), (outputs, None)]:
         layer = DynamicDense(units, activation, rank=_RANK, residual=True, orthogonal=False)
         h = layer([h, context])
     return keras.Model([numbers, ids], h)

@@ -20,7 +20,7 @@ class Preparation:
     def __init__(self, table: pd.DataFrame, context: Collection[str]) -> None:
         self.kinds = {str(name): _kind(cells) for name, cells in table.items()}
         features: list[Feature] = []
-        for name, cells in self.read(table).items():
+        for name, cells in (values := self.read(table)).items():
             kind = self.kinds[str(name)]
             if kind == "number" and name in context and _holds_ids(cells):
                 features += fit_features(cells, "category", embed_above=0)
@@ -30,16 +30,18 @@ class Preparation:
         self.numbers = [feature for feature in features if not feature.embedded]
         self.ids = [feature for feature in features if feature.embedded]
         self.context = set(context)
+        seen = _encoded(self.numbers, values).astype("float32")
+        # A context multiplies in every layer, so beyond these the outputs would run away.
+        self.ends = seen.min(axis=0), seen.max(axis=0)
 
     def read(self, table: pd.DataFrame) -> pd.DataFrame:
         return pd.DataFrame({name: _read(table[name], kind) for name, kind in self.kinds.items()})
 
     def transform(self, table: pd.DataFrame) -> list[np.ndarray]:
         """Return `[numbers, ids]`. Each starts with a column of zeros, so neither is empty."""
-        table, zeros = self.read(table), np.zeros((len(table), 1))
-        numbers = np.hstack([zeros, *(f.encode(table) for f in self.numbers)], dtype="float32")
-        ids = np.hstack([zeros, *(f.encode(table) for f in self.ids)]).astype("int32")
-        return [numbers, ids]
+        table = self.read(table)
+        numbers = _encoded(self.numbers, table).astype("float32").clip(*self.ends)
+        return [numbers, _encoded(self.ids, table).astype("int32")]
 
     def steering(self) -> list[np.ndarray]:
         """The places of the context in each of the two inputs, after that of the zeros."""
@@ -47,6 +49,10 @@ class Preparation:
             np.flatnonzero([1, *(f.column in self.context for f in side for _ in range(f.width))])
             for side in (self.numbers, self.ids)
         ]
+
+
+def _encoded(features: list[Feature], table: pd.DataFrame) -> np.ndarray:
+    return np.hstack([np.zeros((len(table), 1)), *(f.encode(table) for f in features)])
 
 
 def _kind(cells: pd.Series) -> Kind:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import keras
 import numpy as np
 
-PATIENCE = 5
+PATIENCE = 8
 _LARGEST_BATCH, _SMALLEST_BATCH = 256, 32
 # Steps run in groups, and a small table takes several passes for one epoch.
 _GROUP, _FEWEST_STEPS = 16, 64
-_WEIGHT_DECAY, _AVERAGING = 0.05, 0.97
+_WEIGHT_DECAY, _BETA_2, _AVERAGING = 0.15, 0.95, 0.97
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def train(
     steps = max(steps, _FEWEST_STEPS) if validate else steps
     schedule = keras.optimizers.schedules.CosineDecay(rate, steps * epochs, 0.02)
     optimizer = keras.optimizers.AdamW(
-        schedule, _WEIGHT_DECAY, use_ema=True, ema_momentum=_AVERAGING
+        schedule, _WEIGHT_DECAY, beta_2=_BETA_2, use_ema=True, ema_momentum=_AVERAGING
     )
     model.compile(optimizer, loss, steps_per_execution=_GROUP)
     losses: list[float] = []

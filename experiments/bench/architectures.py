@@ -9,7 +9,7 @@ from keras import layers, ops
 
 import dynamic_kernels as dk
 
-from ..harness.models import model_of
+from ..common.harness.models import model_of
 from .steps import forward, training_step
 from .timing import Effort, Row, race
 

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ..harness import flags
+from ..common.harness import flags
 from .settings import ON_REQUEST, SUITES, Options
 
 

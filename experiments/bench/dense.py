@@ -6,7 +6,7 @@ import keras
 
 import dynamic_kernels as dk
 
-from ..harness import models
+from ..common.harness import models
 from .peers import PAPER_SIZE, PEERS, QUICK_SIZE, Size, batches, one_layer
 from .steps import compilers, forward, training_step
 from .timing import Contender, Effort, Row, race

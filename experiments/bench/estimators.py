@@ -16,7 +16,7 @@ from sklearn.preprocessing import TargetEncoder
 
 from dynamic_kernels.sklearn import DynamicClassifier, DynamicRegressor
 
-from ..harness.runner import Run, run_grid
+from ..common.harness.runner import Run, run_grid
 from . import public_tables
 from .public_tables import READERS, TEST, TUNED_ON, Table
 from .tables import compared

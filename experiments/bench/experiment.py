@@ -7,8 +7,8 @@ from dataclasses import asdict
 
 import keras
 
-from ..harness import distribute
-from ..harness.store import ResultStore
+from ..common.harness import distribute
+from ..common.harness.store import ResultStore
 from . import report
 from .settings import ON_REQUEST, SUITES, Options
 from .timing import Effort

@@ -11,11 +11,11 @@ from sklearn.datasets import load_digits
 
 import dynamic_kernels as dk
 
-from ..harness import models
-from ..harness.names import DYNAMIC
-from ..harness.options import Schedule
-from ..harness.training import Trainer, accuracy
-from ..reports.intervals import interval
+from ..common.harness import models
+from ..common.harness.names import DYNAMIC
+from ..common.harness.options import Schedule
+from ..common.harness.training import Trainer, accuracy
+from ..common.reports.intervals import interval
 from .peers import PEERS
 from .timing import Effort, Row
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from ..harness import models
-from ..harness.names import DYNAMIC, RIVALS
+from ..common.harness import models
+from ..common.harness.names import DYNAMIC, RIVALS
 from .steps import Batch
 
 PEERS = (*RIVALS[1:], "mixture", "hypernetwork", *DYNAMIC)

@@ -11,8 +11,8 @@ import pooch
 from numpy.typing import ArrayLike
 from scipy.io import loadmat
 
-from ..errors import InputError
-from ..harness.download import locate
+from ..common.errors import InputError
+from ..common.harness.download import locate
 
 TRAIN, VALIDATION, TEST = range(3)
 
@@ -60,6 +60,18 @@ FILES = {
     "MplsStops.rda": (
         "cran/carData/3.0-5/data/MplsStops.rda",
         "ddc2cc32d91b5f15aa2fba75d8b6f2b4a430d66c8a1042fc83cb5e6710646d5f",
+    ),
+    "star.rda": (
+        "cran/mlmRev/1.0-8/data/star.rda",
+        "083db6feef92bffa57fa1e9f9d41dbb1afe4af23ce2c015865188d7ed96101b1",
+    ),
+    "GSSvocab.rda": (
+        "cran/carData/3.0-5/data/GSSvocab.rda",
+        "07c2e50d8c252c01cf67bf88bb186a6e5a16ecec0f3c2f40a2b46c0847ca1110",
+    ),
+    "Arrests.rda": (
+        "cran/carData/3.0-5/data/Arrests.rda",
+        "1b7f02c74e542b524e53d3b3a1309cb05fb7918d361cdd9c4cdec8025160534e",
     ),
     **{f"batch{n}.dat": (f"{_GAS}/batch{n}.dat", sha256) for n, sha256 in _GAS_BATCHES.items()},
 }
@@ -169,19 +181,41 @@ def vaccines(paths: Paths) -> Table:
     return _table(x, ["comm", "rural", "pcInd81"], list(x.columns.drop("pcInd81")), rows.immun)
 
 
+def classrooms(paths: Paths) -> Table:
+    rows, context = _from_r(paths, "star").dropna(subset="math"), ["sch", "tch", "gr"]
+    x, (pupil, pupils) = rows.drop(columns=["id", "math"]), pd.factorize(rows.id)
+    labels = list(x.select_dtypes("category"))
+    return _table(x, context, labels, rows.math.astype(float), at_random(len(pupils))[pupil])
+
+
+def vocabulary(paths: Paths) -> Table:
+    rows = _from_r(paths, "GSSvocab").dropna(subset="vocab")
+    labels = ["year", "gender", "nativeBorn"]
+    return _table(rows[[*labels, "age", "educ"]], ["year"], labels, rows.vocab)
+
+
+def arrests(paths: Paths) -> Table:
+    rows = _from_r(paths, "Arrests")
+    x = rows.drop(columns="released")
+    return _table(x, ["year"], list(x.select_dtypes("category")), rows.released)
+
+
 READERS: dict[str, Callable[[Paths], Table]] = {
     "bikes": bikes,
     "gas": gas,
     "schools": schools,
     "police stops": stops,
-    "orange juice": juice,
     "diamonds": diamonds,
     "housing": housing,
+    "orange juice": juice,
     "chemistry": chemistry,
     "vaccines": vaccines,
+    "classrooms": classrooms,
+    "vocabulary": vocabulary,
+    "arrests": arrests,
 }
 # The estimators' defaults were chosen on these tables' validation rows, and on no other table.
-TUNED_ON = ("bikes", "gas", "schools", "police stops")
+TUNED_ON = ("bikes", "gas", "schools", "police stops", "diamonds", "housing")
 
 
 class _Files(dict[str, Path]):

@@ -7,8 +7,8 @@ import pandas as pd
 from matplotlib import ticker
 from matplotlib.figure import Figure
 
-from ..reports.intervals import Interval
-from ..reports.report import Report
+from ..common.reports.intervals import Interval
+from ..common.reports.report import Report
 
 FIXED_COLUMNS = {"suite", "case", "model", "seed", "backend", "device", "ms", "weights", "peak_mb"}
 

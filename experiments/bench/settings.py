@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..harness import options
+from ..common.harness import options
 
 # Each suite's module and function in the `bench` package.
 SUITES = {

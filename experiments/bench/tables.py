@@ -15,11 +15,11 @@ from keras import layers
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.preprocessing import StandardScaler
 
-from ..harness import models
-from ..harness.options import Schedule
-from ..harness.runner import Run, run_grid
-from ..harness.training import Trainer
-from ..reports.intervals import interval
+from ..common.harness import models
+from ..common.harness.options import Schedule
+from ..common.harness.runner import Run, run_grid
+from ..common.harness.training import Trainer
+from ..common.reports.intervals import interval
 from . import public_tables
 from .public_tables import TEST, TRAIN, VALIDATION
 from .timing import Effort, Row

@@ -6,8 +6,8 @@ import re
 from datetime import UTC, datetime
 from pathlib import Path
 
-from ..harness import flags
-from ..reports import escape
+from ..common.harness import flags
+from ..common.reports import escape
 from .settings import MODELS, Options
 
 

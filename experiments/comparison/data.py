@@ -8,8 +8,8 @@ import pandas as pd
 
 from dynamic_kernels.sklearn.features import MAX_CATEGORIES, Feature, center_and_scale, fit_features
 
-from ..errors import InputError
-from ..tables.cells import MISSING
+from ..common.errors import InputError
+from ..common.tables.cells import MISSING
 from .labels import label, labels
 from .preprocessing import Preprocessing
 from .reading import Reading

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from dynamic_kernels.sklearn.features import Feature
 
-from ..tables.cells import PIVOT_YEAR
+from ..common.tables.cells import PIVOT_YEAR
 from .data import Problem
 from .schema import Column
 from .settings import PREPROCESSING_FILE, Options

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError
-from ..files import read_arrays, replacing
-from ..harness import runner
-from ..harness.store import RESULTS
+from ..common.errors import InputError
+from ..common.files import read_arrays, replacing
+from ..common.harness import runner
+from ..common.harness.store import RESULTS
 from . import networks, report
 from .boosting import Boosting
 from .data import Problem

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError
-from ..tables.cells import MISSING, distinct, fold
+from ..common.errors import InputError
+from ..common.tables.cells import MISSING, distinct, fold
 
 _WHOLE_NUMBER = re.compile(r"(-?)0*(\d+?)(\.0*)?")
 _SAME_TRUTH = {"true": "1", "false": "0", "1": "true", "0": "false"}

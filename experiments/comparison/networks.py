@@ -11,9 +11,9 @@ from scipy.special import log_softmax
 
 import dynamic_kernels as dk
 
-from ..harness import models
-from ..harness.options import Schedule
-from ..harness.training import Trainer
+from ..common.harness import models
+from ..common.harness.options import Schedule
+from ..common.harness.training import Trainer
 from .data import Problem
 
 CONCAT_WIDTH = 64

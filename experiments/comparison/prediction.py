@@ -10,8 +10,8 @@ from scipy.special import softmax
 
 from dynamic_kernels.sklearn.features import warn_of_blanks
 
-from ..errors import InputError
-from ..tables import Table, find_column, read_rows
+from ..common.errors import InputError
+from ..common.tables import Table, find_column, read_rows
 from .labels import blank, look_up
 from .preprocessing import Preprocessing
 from .settings import MODEL_FILE, PREPROCESSING_FILE

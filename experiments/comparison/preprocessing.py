@@ -10,9 +10,9 @@ import pandas as pd
 
 from dynamic_kernels.sklearn.features import Feature, encode
 
-from .. import migration
-from ..errors import InputError
-from ..tables import Table
+from ..common import migration
+from ..common.errors import InputError
+from ..common.tables import Table
 from .labels import as_trained
 from .schema import Column
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from ..errors import InputError, UnclearError, naming
-from ..tables import find_column, read_table
-from ..tables.cells import MISSING
+from ..common.errors import InputError, UnclearError, naming
+from ..common.tables import find_column, read_table
+from ..common.tables.cells import MISSING
 from .labels import blank, labels, look_up
 from .schema import Column, Kind, decide, read_times
 from .settings import Options

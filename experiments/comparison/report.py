@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..reports import escape
-from ..reports.report import Report
+from ..common.reports import escape
+from ..common.reports.report import Report
 from .data import Problem
 from .description import describe
 from .settings import MODEL_FILE, WITHOUT_CONTEXT, Options

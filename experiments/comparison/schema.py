@@ -11,8 +11,15 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError, UnclearError
-from ..tables.cells import CURRENCY, PIVOT_YEAR, Numbers, date_format, parse_dates, usual_mark
+from ..common.errors import InputError, UnclearError
+from ..common.tables.cells import (
+    CURRENCY,
+    PIVOT_YEAR,
+    Numbers,
+    date_format,
+    parse_dates,
+    usual_mark,
+)
 from .labels import label
 from .settings import Options
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..harness import options
-from ..harness.names import FACTORED, RIVALS
+from ..common.harness import options
+from ..common.harness.names import FACTORED, RIVALS
 
 NETWORKS = RIVALS + FACTORED
 BOOSTING = ("boosting_x", "boosting")

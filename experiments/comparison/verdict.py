@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..harness.names import FACTORED
-from ..reports.intervals import Interval, over_rows
+from ..common.harness.names import FACTORED
+from ..common.reports.intervals import Interval, over_rows
 from .settings import WITHOUT_CONTEXT
 
 

@@ -4,8 +4,8 @@ import argparse
 import os
 from pathlib import Path
 
-from ..errors import InputError
-from ..harness.flags import add_common, list_of, number, one_of, whole
+from ..common.errors import InputError
+from ..common.harness.flags import add_common, list_of, number, one_of, whole
 from .settings import MODELS, PROBLEMS, VIEWS, Options, Recipe
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from scipy.io import loadmat, matlab
 
-from ..errors import InputError
-from ..harness.download import locate
+from ..common.errors import InputError
+from ..common.harness.download import locate
 from . import solvers
 from .problem import TEST, TRAIN, VALIDATION, Problem
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ..files import replacing
-from ..harness.runner import Run, fingerprint, run_grid
+from ..common.files import replacing
+from ..common.harness.runner import Run, fingerprint, run_grid
 from . import classical, networks, report
 from .networks import Plan
 from .problem import Problem

@@ -9,7 +9,7 @@ from keras import layers, ops
 
 import dynamic_kernels as dk
 
-from ..harness.models import matched_width
+from ..common.harness.models import matched_width
 from .settings import EQUAL_WEIGHTS, HIDDEN_LAYERS, LEAN_RANK, LEAN_WIDTH, OURS, WIDTH_VIEWS
 
 ACTIVATION = "silu"

@@ -12,11 +12,11 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from ..files import read_arrays
-from ..harness.runner import fingerprint
-from ..reports import escape
-from ..reports.intervals import interval
-from ..reports.report import Report
+from ..common.files import read_arrays
+from ..common.harness.runner import fingerprint
+from ..common.reports import escape
+from ..common.reports.intervals import interval
+from ..common.reports.report import Report
 from .problem import Problem
 from .settings import (
     CHOSEN_ON,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..harness import options
+from ..common.harness import options
 
 # The recipe of `DynamicMLP` was chosen on the first four alone.
 CHOSEN_ON = ("convection", "vlasov", "kdv", "kuramoto")

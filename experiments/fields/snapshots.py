@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import InputError, naming
-from ..files import read_arrays
+from ..common.errors import InputError, naming
+from ..common.files import read_arrays
 from .problem import TEST, TRAIN, VALIDATION, Problem, within_one
 
 MOST_BYTES = 2**31

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import keras
 import numpy as np
 
-from ..harness.training import Trainer
+from ..common.harness.training import Trainer
 from . import networks
 from .networks import Plan
 from .problem import TEST, TRAIN, VALIDATION, Problem

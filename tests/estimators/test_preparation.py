@@ -71,3 +71,9 @@ def test_a_later_date_keeps_its_season_and_takes_the_trend_no_further():
     last, later = DAYS[-1], DAYS[-1] + datetime.timedelta(weeks=52)
     found = prepared(DAYS, [last, later])
     np.testing.assert_array_equal(*found)
+
+
+def test_a_number_beyond_those_of_training_counts_as_the_nearest_of_them():
+    found = prepared(PRICES, [-50, 900, 5])
+    np.testing.assert_array_equal(found, prepared(PRICES, [1, 9, 5]))
+    assert found[0, 1] < found[2, 1] < found[1, 1]

@@ -1,8 +1,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-from dynamic_kernels_experiments.artificial.data import generate, split
 from dynamic_kernels_experiments.cli import main
+from dynamic_kernels_experiments.papers.artificial.data import generate, split
 from sklearn.cluster import KMeans
 from sklearn.linear_model import LogisticRegression
 

@@ -13,7 +13,7 @@ from dynamic_kernels_experiments.bench.adapters.encoder import (
 )
 from dynamic_kernels_experiments.bench.settings import Options
 from dynamic_kernels_experiments.bench.timing import Effort
-from dynamic_kernels_experiments.errors import InputError
+from dynamic_kernels_experiments.common.errors import InputError
 from safetensors.numpy import save_file
 
 from ..dynamic_kernels.helpers import assert_close, normal, stirred

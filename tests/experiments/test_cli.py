@@ -39,7 +39,7 @@ sys.modules.update(dict.fromkeys(["rich", "matplotlib", "pooch", "numba", "filel
 from dynamic_kernels_experiments.cli import main
 assert main(["--help"]) == 0
 assert not {"keras", "tensorflow", "pandas", "sklearn"} & set(sys.modules)
-import dynamic_kernels_experiments.tables
+import dynamic_kernels_experiments.common.tables
 assert "keras" not in sys.modules
 sys.exit(main(["covid"]))
 """

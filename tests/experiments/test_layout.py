@@ -23,8 +23,9 @@ def imports(module):
 def test_no_cycle_and_no_folder_imports_another_commands():
     graph = {module: set(imports(module)) for module in SOURCES}
     graphlib.TopologicalSorter(graph).prepare()
-    commands = {module.parts[0] for module in SOURCES if module.name == "command"}
+    commands = {module.parent for module in SOURCES if module.name == "command"}
     assert len(commands) == len(cli.COMMANDS)
     for module, imported in graph.items():
         if module.name != "cli":
-            assert {other.parts[0] for other in imported} & commands <= {module.parts[0]}, module
+            reached = {folder for other in imported for folder in other.parents} & commands
+            assert reached <= set(module.parents), module

@@ -10,14 +10,14 @@ import pytest
 from dynamic_kernels_experiments.bench import settings as bench
 from dynamic_kernels_experiments.bench.contextual import training
 from dynamic_kernels_experiments.cli import main
+from dynamic_kernels_experiments.common.harness import manifest
+from dynamic_kernels_experiments.common.harness.runner import fingerprint
+from dynamic_kernels_experiments.common.harness.store import ResultStore
+from dynamic_kernels_experiments.common.harness.training import accuracy
 from dynamic_kernels_experiments.comparison.prediction import predict
 from dynamic_kernels_experiments.comparison.preprocessing import Preprocessing
 from dynamic_kernels_experiments.comparison.splits import random_split
-from dynamic_kernels_experiments.geo100 import features
-from dynamic_kernels_experiments.harness import manifest
-from dynamic_kernels_experiments.harness.runner import fingerprint
-from dynamic_kernels_experiments.harness.store import ResultStore
-from dynamic_kernels_experiments.harness.training import accuracy
+from dynamic_kernels_experiments.papers.geo100 import features
 
 pytestmark = pytest.mark.slow
 

@@ -5,8 +5,8 @@ import markdown
 import numpy as np
 import pandas as pd
 import pytest
-from dynamic_kernels_experiments.reports import escape, intervals, summary
-from dynamic_kernels_experiments.reports.report import Report
+from dynamic_kernels_experiments.common.reports import escape, intervals, summary
+from dynamic_kernels_experiments.common.reports.report import Report
 from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy import stats

@@ -7,9 +7,9 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from dynamic_kernels_experiments import tables
-from dynamic_kernels_experiments.errors import InputError
-from dynamic_kernels_experiments.tables import parse_dates, parse_numbers, read_table, reader
+from dynamic_kernels_experiments.common import tables
+from dynamic_kernels_experiments.common.errors import InputError
+from dynamic_kernels_experiments.common.tables import parse_dates, parse_numbers, read_table, reader
 from hypothesis import given
 from hypothesis import strategies as st
 

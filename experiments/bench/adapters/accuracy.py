@@ -13,7 +13,7 @@ from keras import layers, ops
 
 import dynamic_kernels as dk
 
-from ...files import replacing
+from ...common.files import replacing
 from ..timing import Effort, Row
 from . import data
 from .data import LENGTH, MOST_CLASSES, TASKS, Sentences

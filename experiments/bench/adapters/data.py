@@ -8,8 +8,8 @@ import numpy as np
 from safetensors.numpy import load_file
 from tokenizers import Padding, Tokenizer, Truncation
 
-from ...errors import InputError
-from ...harness.download import fetch_from_hub, locate
+from ...common.errors import InputError
+from ...common.harness.download import fetch_from_hub, locate
 
 LENGTH = 24
 MOST_CLASSES = 6

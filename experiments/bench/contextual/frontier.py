@@ -8,7 +8,7 @@ import pandas as pd
 
 import contextual_neurons as cn
 
-from ...harness.training import accuracy
+from ...common.harness.training import accuracy
 from ..timing import Effort, Row
 from . import layer, networks, training
 from .racing import BATCHES, race_predictions

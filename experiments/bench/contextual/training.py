@@ -9,8 +9,8 @@ from typing import NamedTuple
 import keras
 import pandas as pd
 
-from ...harness.runner import Run, run_grid
-from ...harness.training import accuracy
+from ...common.harness.runner import Run, run_grid
+from ...common.harness.training import accuracy
 from ..settings import Options
 from . import networks, task
 from .networks import Network

@@ -1,10 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from dynamic_kernels_experiments.common.errors import InputError
 from dynamic_kernels_experiments.comparison import data
 from dynamic_kernels_experiments.comparison.preprocessing import Preprocessing
 from dynamic_kernels_experiments.comparison.settings import Options
-from dynamic_kernels_experiments.errors import InputError
 
 from .conftest import make_sales, problem_for
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from dynamic_kernels_experiments.common.errors import InputError
 from dynamic_kernels_experiments.comparison.reading import read
 from dynamic_kernels_experiments.comparison.settings import Options
-from dynamic_kernels_experiments.errors import InputError
 
 
 @pytest.fixture

@@ -6,10 +6,10 @@ from dataclasses import asdict
 import numpy as np
 import pandas as pd
 import pytest
+from dynamic_kernels_experiments.common.errors import InputError
 from dynamic_kernels_experiments.comparison.description import describe
 from dynamic_kernels_experiments.comparison.preprocessing import Preprocessing
 from dynamic_kernels_experiments.comparison.settings import Options
-from dynamic_kernels_experiments.errors import InputError
 
 from .conftest import problem_for
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
+from dynamic_kernels_experiments.common.reports.intervals import over_rows
 from dynamic_kernels_experiments.comparison.verdict import Judge, Outcome
-from dynamic_kernels_experiments.reports.intervals import over_rows
 from scipy import stats
 
 ROWS = np.arange(200)

@@ -7,9 +7,9 @@ import threading
 import numpy as np
 import pandas as pd
 import pytest
-from dynamic_kernels_experiments.covid import data as covid
-from dynamic_kernels_experiments.errors import InputError
-from dynamic_kernels_experiments.harness import download
+from dynamic_kernels_experiments.common.errors import InputError
+from dynamic_kernels_experiments.common.harness import download
+from dynamic_kernels_experiments.papers.covid import data as covid
 
 
 def edit(path, change):

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from dynamic_kernels_experiments.cli import build_parser, main
-from dynamic_kernels_experiments.covid import baselines, experiment, networks
-from dynamic_kernels_experiments.covid import data as covid
-from dynamic_kernels_experiments.covid.settings import RECIPES, Options
-from dynamic_kernels_experiments.covid.windows import split
-from dynamic_kernels_experiments.harness.runner import Run
+from dynamic_kernels_experiments.common.harness.runner import Run
+from dynamic_kernels_experiments.papers.covid import baselines, experiment, networks
+from dynamic_kernels_experiments.papers.covid import data as covid
+from dynamic_kernels_experiments.papers.covid.settings import RECIPES, Options
+from dynamic_kernels_experiments.papers.covid.windows import split
 
 COUNTING = [np.arange(100.0), np.arange(1000.0, 1060)]
 

@@ -1,6 +1,6 @@
 import pytest
-from dynamic_kernels_experiments.geo100 import features
-from dynamic_kernels_experiments.geo100.backbones import SIDE
+from dynamic_kernels_experiments.papers.geo100 import features
+from dynamic_kernels_experiments.papers.geo100.backbones import SIDE
 
 
 @pytest.fixture(autouse=True)

@@ -2,8 +2,8 @@ import keras
 import numpy as np
 import pooch
 import pytest
-from dynamic_kernels_experiments.errors import InputError
-from dynamic_kernels_experiments.geo100 import backbones
+from dynamic_kernels_experiments.common.errors import InputError
+from dynamic_kernels_experiments.papers.geo100 import backbones
 from huggingface_hub import try_to_load_from_cache
 from safetensors.numpy import load_file, save_file
 

@@ -7,9 +7,9 @@ import threading
 from pathlib import Path
 
 import pytest
-from dynamic_kernels_experiments.errors import InputError
-from dynamic_kernels_experiments.geo100 import yfcc
-from dynamic_kernels_experiments.geo100.catalogue import curl_config, list_photos
+from dynamic_kernels_experiments.common.errors import InputError
+from dynamic_kernels_experiments.papers.geo100 import yfcc
+from dynamic_kernels_experiments.papers.geo100.catalogue import curl_config, list_photos
 
 from .samples import write_photo, yfcc_row
 

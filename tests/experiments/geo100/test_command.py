@@ -1,8 +1,8 @@
 import pandas as pd
 import pytest
 from dynamic_kernels_experiments import cli
-from dynamic_kernels_experiments.geo100.scoring import Scorer, build_network
-from dynamic_kernels_experiments.geo100.settings import (
+from dynamic_kernels_experiments.papers.geo100.scoring import Scorer, build_network
+from dynamic_kernels_experiments.papers.geo100.settings import (
     MODELS,
     PAPER_MILLION_WEIGHTS,
     RECIPES,

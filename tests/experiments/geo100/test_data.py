@@ -2,9 +2,9 @@ import dataclasses
 
 import numpy as np
 import pytest
-from dynamic_kernels_experiments.errors import InputError
-from dynamic_kernels_experiments.geo100 import data
-from dynamic_kernels_experiments.geo100.settings import Options
+from dynamic_kernels_experiments.common.errors import InputError
+from dynamic_kernels_experiments.papers.geo100 import data
+from dynamic_kernels_experiments.papers.geo100.settings import Options
 
 from .samples import COLOURS, TAGS, write_folder, write_photo, write_vectors
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from dynamic_kernels_experiments.errors import InputError
-from dynamic_kernels_experiments.geo100 import features
-from dynamic_kernels_experiments.geo100.features import decode, extract_features
+from dynamic_kernels_experiments.common.errors import InputError
+from dynamic_kernels_experiments.papers.geo100 import features
+from dynamic_kernels_experiments.papers.geo100.features import decode, extract_features
 from PIL import Image
 
 from .samples import write_photo

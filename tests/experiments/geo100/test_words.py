@@ -2,8 +2,8 @@ import zipfile
 
 import numpy as np
 import pytest
-from dynamic_kernels_experiments.errors import InputError
-from dynamic_kernels_experiments.geo100 import words
+from dynamic_kernels_experiments.common.errors import InputError
+from dynamic_kernels_experiments.papers.geo100 import words
 
 
 def test_every_spelling_of_a_class_name_is_removed():

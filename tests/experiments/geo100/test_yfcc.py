@@ -6,9 +6,9 @@ import tracemalloc
 from contextlib import closing
 
 import pytest
-from dynamic_kernels_experiments.errors import InputError
-from dynamic_kernels_experiments.geo100 import yfcc
-from dynamic_kernels_experiments.geo100.yfcc import Record, find_records
+from dynamic_kernels_experiments.common.errors import InputError
+from dynamic_kernels_experiments.papers.geo100 import yfcc
+from dynamic_kernels_experiments.papers.geo100.yfcc import Record, find_records
 
 from .samples import yfcc_row
 

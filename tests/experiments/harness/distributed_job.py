@@ -13,12 +13,12 @@ from pathlib import Path
 import keras
 import numpy as np
 from dynamic_kernels_experiments import cli
-from dynamic_kernels_experiments.geo100 import experiment  # noqa: F401 (once, for every fork)
-from dynamic_kernels_experiments.geo100.settings import RECIPES
-from dynamic_kernels_experiments.harness import distribute
-from dynamic_kernels_experiments.harness.options import Options, Schedule
-from dynamic_kernels_experiments.harness.runner import Run, run_grid
-from dynamic_kernels_experiments.harness.training import Trainer
+from dynamic_kernels_experiments.common.harness import distribute
+from dynamic_kernels_experiments.common.harness.options import Options, Schedule
+from dynamic_kernels_experiments.common.harness.runner import Run, run_grid
+from dynamic_kernels_experiments.common.harness.training import Trainer
+from dynamic_kernels_experiments.papers.geo100 import experiment  # noqa: F401 (once, for every fork)
+from dynamic_kernels_experiments.papers.geo100.settings import RECIPES
 
 import contextual_neurons as cn
 import dynamic_kernels as dk

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from dynamic_kernels_experiments.cli import main
-from dynamic_kernels_experiments.geo100 import features
-from dynamic_kernels_experiments.harness.training import Trainer
+from dynamic_kernels_experiments.common.harness.training import Trainer
+from dynamic_kernels_experiments.papers.geo100 import features
 
 from ..geo100.conftest import ColourBackbone
 from ..geo100.samples import write_folder, write_vectors

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from dynamic_kernels_experiments.harness import models
-from dynamic_kernels_experiments.harness.names import DYNAMIC, NETWORKS
+from dynamic_kernels_experiments.common.harness import models
+from dynamic_kernels_experiments.common.harness.names import DYNAMIC, NETWORKS
 
 
 @pytest.mark.parametrize(

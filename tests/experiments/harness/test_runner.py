@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pandas as pd
 import pytest
-from dynamic_kernels_experiments.errors import InputError
-from dynamic_kernels_experiments.harness.options import Options
-from dynamic_kernels_experiments.harness.runner import Run, fingerprint, grid, run_grid
+from dynamic_kernels_experiments.common.errors import InputError
+from dynamic_kernels_experiments.common.harness.options import Options
+from dynamic_kernels_experiments.common.harness.runner import Run, fingerprint, grid, run_grid
 
 RUNS = grid(["a", "b"], [0, 1], alpha=[0.5, 1.0])
 

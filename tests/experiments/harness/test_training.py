@@ -1,9 +1,9 @@
 import keras
 import numpy as np
 import pytest
-from dynamic_kernels_experiments.harness import models, training
-from dynamic_kernels_experiments.harness.options import Schedule
-from dynamic_kernels_experiments.harness.training import Trainer
+from dynamic_kernels_experiments.common.harness import models, training
+from dynamic_kernels_experiments.common.harness.options import Schedule
+from dynamic_kernels_experiments.common.harness.training import Trainer
 
 import dynamic_kernels as dk
 

@@ -2,8 +2,8 @@ import hashlib
 
 import numpy as np
 import pytest
-from dynamic_kernels_experiments.errors import InputError
-from dynamic_kernels_experiments.uci import data as uci
+from dynamic_kernels_experiments.common.errors import InputError
+from dynamic_kernels_experiments.papers.uci import data as uci
 
 VOTES = [
     ",".join([party, *"yn"[row % 2] * 15, "?"[:row] or "y"])

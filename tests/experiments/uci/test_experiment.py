@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from dynamic_kernels_experiments.uci import data as uci
-from dynamic_kernels_experiments.uci import experiment
-from dynamic_kernels_experiments.uci.experiment import Candidate, Protocol, Scores
-from dynamic_kernels_experiments.uci.settings import PAPER_GRID
+from dynamic_kernels_experiments.papers.uci import data as uci
+from dynamic_kernels_experiments.papers.uci import experiment
+from dynamic_kernels_experiments.papers.uci.experiment import Candidate, Protocol, Scores
+from dynamic_kernels_experiments.papers.uci.settings import PAPER_GRID
 from numpy.testing import assert_allclose
 from sklearn.model_selection import StratifiedKFold
 

@@ -2,8 +2,8 @@ import itertools
 
 import pandas as pd
 import pytest
-from dynamic_kernels_experiments.uci import findings
-from dynamic_kernels_experiments.uci.settings import DATASETS
+from dynamic_kernels_experiments.papers.uci import findings
+from dynamic_kernels_experiments.papers.uci.settings import DATASETS
 
 # Accuracy and activity in a world where all of the paper's claims are true.
 AS_CLAIMED = {

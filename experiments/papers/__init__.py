@@ -1,0 +1,1 @@
+"""The two papers' experiments, a folder for each command."""
