@@ -10,6 +10,7 @@ biased when batches are small.
 
 import math
 
+import keras
 import numpy as np
 from keras import ops
 
@@ -69,19 +70,18 @@ def histogram(
         for step in range(scores.shape[1] + 1)
     )
     always, never = ops.sum(first)[None], ops.sum(never)[None]
-    ends = ops.concatenate([always, ops.zeros(BINS - 2, "float32"), never])
+    counts = ops.concatenate([always, ops.zeros(BINS - 2, "float32"), never])
+    level = scores[:, 0]
+    for step, share in enumerate(later):
+        level = ops.maximum(level, scores[:, step])
+        counts = counts + _sums_by_bin(ops.reshape(share, (-1,)), ops.reshape(_bin(level), (-1,)))
+    return counts
 
-    def with_later_steps() -> Tensor:
-        counts, level = ends, scores[:, 0]
-        for step, share in enumerate(later):
-            level = ops.maximum(level, scores[:, step])
-            bins = ops.reshape(_bin(level), (-1,))
-            counts = counts + ops.segment_sum(ops.reshape(share, (-1,)), bins, BINS)
-        return counts
 
-    # With nothing to count, the binning is skipped. So it is on PyTorch's meta device, which takes
-    # the first branch and has no `segment_sum`.
-    return ops.cond(ops.sum(ends) <= 0, lambda: ends, with_later_steps)
+def _sums_by_bin(values: Tensor, bins: Tensor) -> Tensor:
+    if keras.backend.backend() == "torch":  # its `segment_sum` reads a size back from the device
+        return ops.scatter(bins[:, None], values, (BINS,))
+    return ops.segment_sum(values, bins, BINS)
 
 
 def remember(recent: Tensor, batch: Tensor, samples: Tensor) -> Tensor:

@@ -38,6 +38,7 @@ EXTRA_MODULES = {
     "PIL",
     "filelock",
     "huggingface_hub",
+    "keras_hub",
     "matplotlib",
     "numba",
     "openpyxl",

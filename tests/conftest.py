@@ -14,6 +14,9 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Compiling outlasts running here.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# The tolerances are for float32, which a GPU would cut to ten bits. The fixture `tf32` tests that.
+os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
+os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
 gc.set_threshold(200_000)
 # Without it, Keras cuts float64 to 32 bits on JAX and PyTorch.
 os.environ.setdefault("KERAS_X64_MODE", "explicit_x64")
@@ -28,6 +31,8 @@ def pytest_runtest_setup(item):
     for mark in item.iter_markers("backend"):
         if keras.backend.backend() not in mark.args:
             pytest.skip(f"needs the back end {' or '.join(mark.args)}")
+    if item.get_closest_marker("cpu") and "cpu" not in keras.distribution.list_devices()[0]:
+        pytest.skip("tests what is done only on a CPU")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -27,6 +27,11 @@ from ..grouping import group_of_rank, group_sizes, rank_inputs
 _DEFAULT_THRESHOLD = 0.6
 
 
+def _on_accelerator() -> bool:
+    """Whether steps run on a GPU or a TPU, which must wait for the host to decide any branch."""
+    return any(not device.startswith("cpu") for device in keras.distribution.list_devices())
+
+
 class GroupedLayer(keras.layers.Layer):
     """Neurons whose inputs are sorted into groups. `ContextualLayer` adds the scan over them."""
 
@@ -189,11 +194,15 @@ class GroupedLayer(keras.layers.Layer):
         kernel = ops.stop_gradient(kernel)
         due = steps >= ops.minimum(planned, every)
         wraps = steps >= every
-        # Only the sort is conditional: XLA and JAX cannot assign inside a branch.
-        ranks = ops.cond(
-            due, lambda: ops.cast(rank_inputs(kernel, self._block), "float32"), lambda: ranks
-        )
-        self.ranks.assign(ranks)
+
+        def regrouped() -> Tensor:
+            return ops.cast(rank_inputs(kernel, self._block), "float32")
+
+        if _on_accelerator():
+            self.ranks.assign(ops.where(due, regrouped(), ranks))
+        else:
+            # Only the sort is conditional: XLA and JAX cannot assign inside a branch.
+            self.ranks.assign(ops.cond(due, regrouped, lambda: ranks))
         self.grouped.assign(ops.where(due, 1.0, grouped))
         self.next_regroup.assign(ops.where(due, ops.minimum(2 * steps, every), planned))
         self.steps.assign(ops.where(wraps, 0.0, steps) + 1)

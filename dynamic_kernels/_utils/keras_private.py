@@ -86,6 +86,7 @@ def around_every_step(method: Callable[..., None]) -> None:
     in_every_optimizer(apply)
 
 
+@functools.cache
 def fused_update(kind: type[keras.Optimizer]) -> Callable[..., None]:
     """PyTorch's step for all weights at once, which Keras gives its own classes but no subclass."""
     fused = type(kind.__new__(kind))

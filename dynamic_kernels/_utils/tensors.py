@@ -3,12 +3,18 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import keras
 import numpy as np
 from keras import ops
 
 # The back end's own tensor. Its class is known only at run time.
 Tensor: TypeAlias = Any
 Shape: TypeAlias = tuple[int | None, ...]
+
+
+def on_accelerator() -> bool:
+    """Whether steps run on a GPU or a TPU, which must wait for the host to decide any branch."""
+    return any(not device.startswith("cpu") for device in keras.distribution.list_devices())
 
 
 def read(variable: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from .._utils.tensors import Tensor, read
+from .._utils.tensors import Tensor, on_accelerator, read
 from .manifold import is_wide, project
 from .probe import estimated_overlap
 from .retraction import MOST_PASSES, nearest_orthonormal, newton_schulz, overshot, retract
@@ -25,6 +25,9 @@ _ERROR_PER_RATE = 50
 _LEAST_ERROR = 0.001
 # Up to this error a pass of the first order is enough.
 _SMALL_ERROR = 0.015
+# On a GPU, products are cheap and branches are not. These many passes keep the two limits after a
+# step that stretches a factor threefold.
+_STOCK_PASSES, _RELAXED_PASSES = 4, 3
 
 _lent: ContextVar[tuple[Tensor, Tensor] | None] = ContextVar("lent", default=None)
 
@@ -43,7 +46,7 @@ def relaxed(probe_is_due: Tensor, learning_rate: Tensor) -> Iterator[None]:
 
 
 class Orthonormal(keras.constraints.Constraint):
-    """Retracts a small factor at every step, and a large one when its error nears the limit."""
+    """Retracts a small factor at every step, and on a CPU a large one only when it must."""
 
     def __init__(self, projects: bool = True) -> None:
         self.projects = projects
@@ -59,10 +62,14 @@ class Orthonormal(keras.constraints.Constraint):
         return project(read(variable), ops.cast(gradient, variable.dtype))
 
     def __call__(self, variable: Tensor) -> Tensor:
-        factor = read(variable)
+        factor, lent = read(variable), _lent.get()
+        if on_accelerator():
+            for _ in range(_STOCK_PASSES if lent is None else _RELAXED_PASSES):
+                factor = newton_schulz(factor)[0]
+            return factor
         if min(factor.shape) <= _LARGEST_EAGER_RANK:
             return retract(factor, _STOCK_ERROR / 2)
-        if (lent := _lent.get()) is None:
+        if lent is None:
             return _probed(factor, _STOCK_ERROR)
         scheduled, rate = lent[0], ops.cast(lent[1], factor.dtype)
         allowed = ops.clip(_ERROR_PER_RATE * rate, _LEAST_ERROR, _RELAXED_ERROR)

@@ -8,7 +8,7 @@ from keras import ops
 
 from .._utils import checks
 from .._utils.aliases import Config
-from .._utils.keras_private import trained_variable
+from .._utils.keras_private import fused_update, trained_variable
 from .._utils.registration import register
 from .._utils.tensors import Tensor, read
 from .constraint import factors_among, relaxed, restore
@@ -25,6 +25,8 @@ _CALM_ADAM_RATE = 0.001
 
 class _Retracting(keras.optimizers.Optimizer):
     """Comes before a stock optimizer among a class's bases, and adds the care of factors."""
+
+    _stock: type[keras.Optimizer]
 
     def __init__(
         self, *args: Any, retraction: Retraction = "lazy", nu: float | None = None, **kwargs: Any
@@ -47,6 +49,13 @@ class _Retracting(keras.optimizers.Optimizer):
 
     def _steps_between_probes(self, rate: Tensor) -> Tensor:
         return _MOST_STEPS_BETWEEN_PROBES
+
+    def _backend_update_step(self, *arguments: Any) -> None:
+        plain = self.retraction == "lazy" and type(self).update_step is _Retracting.update_step
+        if plain and keras.backend.backend() == "torch":
+            fused_update(self._stock)(self, *arguments)
+        else:
+            super()._backend_update_step(*arguments)
 
     def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
         is_factor = bool(factors_among([trained_variable(self, variable)]))
@@ -86,6 +95,8 @@ class SVDAdam(_Retracting, keras.optimizers.Adam):
         'lazy'
     """
 
+    _stock = keras.optimizers.Adam
+
     def __init__(
         self,
         learning_rate: Rate = 0.001,
@@ -121,6 +132,8 @@ class SVDSGD(_Retracting, keras.optimizers.SGD):
         >>> dk.SVDSGD(0.1, momentum=0.9, retraction="cayley").retraction
         'cayley'
     """
+
+    _stock = keras.optimizers.SGD
 
     def __init__(
         self,

@@ -1,6 +1,7 @@
 """`DynamicDense` against `Dense` on the concatenation, and against its other peers."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import keras
 
@@ -13,6 +14,8 @@ from .timing import Contender, Effort, Row, race
 
 # Untimed steps after the timed ones, each followed by a look at the orthogonality error.
 WATCHED_STEPS = 20
+# At `PAPER_SIZE`: the rank of the paper's best model, and the one that a layer takes by itself.
+BEST_RANK, DEFAULT_RANK = 940, 511
 # The samples of the paper's photo experiment that train, 80% of 15,157.
 PHOTO_EPOCH = 12_126
 
@@ -37,7 +40,6 @@ def _against_dense(size: Size, effort: Effort) -> Iterator[Row]:
     for label, xla in compilers(effort.quick):
         concat, free = one_layer("concat", size), one_layer("additive", size, orthogonal=False)
         ours, stock = one_layer("additive", size), one_layer("additive", size)
-        plain = one_layer("additive", size, dynamic_bias=False)
         passes = {
             "concat": forward(concat, data[0][0], xla=xla),
             "additive": forward(ours, data[0][0], xla=xla),
@@ -47,7 +49,6 @@ def _against_dense(size: Size, effort: Effort) -> Iterator[Row]:
         steps = {
             "concat": training_step(concat, data, adam(), xla=xla),
             "orthogonal=False": training_step(free, data, adam(), xla=xla),
-            "dynamic_bias=False": training_step(plain, data, adam(), xla=xla),
             "SVDAdam": _watched(training_step(ours, data, dk.SVDAdam(), xla=xla), ours),
             "stock Adam": _watched(training_step(stock, data, adam(), xla=xla), stock),
         }
@@ -55,14 +56,13 @@ def _against_dense(size: Size, effort: Effort) -> Iterator[Row]:
 
 
 def headline(effort: Effort) -> Iterator[Row]:
-    """The paper's largest layer."""
-    yield from _against_dense(QUICK_SIZE if effort.quick else PAPER_SIZE, effort)
-
-
-def small(effort: Effort) -> Iterator[Row]:
-    """A layer so small that the number of operations, not their size, sets the time."""
-    calls = effort.calls * (1 if effort.quick else 10)
-    yield from _against_dense(Size(64, 64, 8, 32, 64), Effort(calls, effort.repeats, effort.quick))
+    """The paper's layer at three ranks, and one so small that its operations' number counts."""
+    if effort.quick:
+        yield from _against_dense(QUICK_SIZE, effort)
+        return
+    for rank in (PAPER_SIZE.r, BEST_RANK, DEFAULT_RANK):
+        yield from _against_dense(PAPER_SIZE._replace(r=rank), effort)
+    yield from _against_dense(Size(64, 64, 8, 32, 64), replace(effort, calls=10 * effort.calls))
 
 
 def first_step(effort: Effort) -> Iterator[Row]:

@@ -3,6 +3,7 @@
 import importlib
 import logging
 import sys
+from collections.abc import Iterator
 from dataclasses import asdict
 
 import keras
@@ -11,7 +12,7 @@ from ..common.harness import distribute
 from ..common.harness.store import ResultStore
 from . import report
 from .settings import ON_REQUEST, SUITES, Options
-from .timing import Effort
+from .timing import Effort, Row
 
 
 def run(options: Options) -> None:
@@ -29,13 +30,16 @@ def run(options: Options) -> None:
                 print(f"{suite}: kept from an earlier run in this folder", file=sys.stderr)
                 continue
             print(f"{suite}: measuring", file=sys.stderr)
-            keras.utils.set_random_seed(0)
-            module, function = SUITES[suite].rsplit(".", 1)
-            measure = getattr(importlib.import_module(f".{module}", __package__), function)
             device = distribute.describe_device(options)
             # A suite is kept whole or not at all, since its times belong together.
-            for row in [asdict(row) for row in measure(effort)]:
+            for row in [asdict(row) for row in _measured(suite, effort)]:
                 named = {"case": row.pop("case"), "model": row.pop("contender"), "seed": 0}
                 extras = row.pop("extras")
                 store.add({**identity, **named, **row, **extras, "device": device})
         report.write(store.frame(), options.out)
+
+
+def _measured(suite: str, effort: Effort) -> Iterator[Row]:
+    for module, function in (place.rsplit(".", 1) for place in SUITES[suite]):
+        keras.utils.set_random_seed(0)
+        yield from getattr(importlib.import_module(f".{module}", __package__), function)(effort)

@@ -1,4 +1,4 @@
-"""What a layer learns for its time: the peers on one real task, and the layers' defaults."""
+"""The measurements behind the layers' defaults."""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
@@ -16,7 +16,6 @@ from ..common.harness.names import DYNAMIC
 from ..common.harness.options import Schedule
 from ..common.harness.training import Trainer, accuracy
 from ..common.reports.intervals import interval
-from .peers import PEERS
 from .timing import Effort, Row
 
 CROSS_ENTROPY = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
@@ -39,17 +38,6 @@ def _digits(seed: int, noise_columns: int) -> Task:
     pixels, labels = load_digits(return_X_y=True)
     order = random.permutation(len(labels))
     return Task(pixels[order] / 16, random.normal(size=(len(order), noise_columns)), labels[order])
-
-
-def _turned_digits(seed: int) -> Task:
-    """Digits turned or mirrored by one of eight scanners. The context says which."""
-    pixels, _, labels = _digits(seed, 0)
-    device = np.random.default_rng(seed).integers(8, size=len(labels))
-    scans = [
-        np.rot90(image.T if k >= 4 else image, k).ravel()
-        for image, k in zip(pixels.reshape(-1, 8, 8), device, strict=True)
-    ]
-    return Task(np.array(scans), np.eye(8)[device], labels)
 
 
 def _linear(seed: int, norm: float) -> Task:
@@ -96,11 +84,11 @@ def _compare(
     case: str,
     trainers: Mapping[str, Trainer],
     task: Callable[[int], Task],
-    schedules: list[Schedule],
+    schedule: Schedule,
     effort: Effort,
     seeds: int = 3,
 ) -> Iterator[Row]:
-    """A row's time is that of a whole training. The middle 20% chooses among the schedules.
+    """A row's time is that of a whole training.
 
     The gap is the 95% interval of a row's score less the first row's, paired by seed.
     """
@@ -108,15 +96,9 @@ def _compare(
     for name, trainer in trainers.items():
         seconds, scores = [], []
         for seed in range(1 if effort.quick else seeds):
-            data, trials = task(seed), []
-            for schedule in schedules:
-                fit = trainer.fit(*data.part(0, 0.6), schedule, seed)
-                validation = _score(trainer, *data.part(0.6, 0.8))
-                test = _score(trainer, *data.part(0.8, 1))
-                trials.append((validation.get("accuracy", 0), fit.seconds, test))
-            _, spent, test = max(trials, key=lambda trial: trial[0])
-            seconds.append(spent)
-            scores.append(test)
+            data = task(seed)
+            seconds.append(trainer.fit(*data.part(0, 0.6), schedule, seed).seconds)
+            scores.append(_score(trainer, *data.part(0.8, 1)))
         own = np.array(seconds)
         (metric,) = scores[0]
         values = [score[metric] for score in scores]
@@ -130,21 +112,11 @@ def _compare(
         yield Row(case, name, 1000 * own.mean(), *ratios, trainer.parameters, extras)
 
 
-def tradeoff(effort: Effort) -> Iterator[Row]:
-    """Accuracy against training time on scanned digits, with the scanner as the context."""
-    names = ("concat", "additive") if effort.quick else PEERS
-    trainers = {name: _stack(_turned_digits(0), [128, 10], _layer(name)) for name in names}
-    for epochs in (1, 2) if effort.quick else (5, 15, 45):
-        rates = (0.01,) if effort.quick else (0.003, 0.01, 0.03)
-        schedules = [Schedule(epochs, 32, rate, "cosine") for rate in rates]
-        yield from _compare(f"{epochs} epochs", trainers, _turned_digits, schedules, effort)
-
-
 def defaults(effort: Effort) -> Iterator[Row]:
-    """The measurements behind the initial values and the default rank."""
+    """The initial values and the default rank."""
 
-    def plain_adam(epochs: int) -> list[Schedule]:
-        return [Schedule(1 if effort.quick else epochs, 32, 1e-3, "constant")]
+    def plain_adam(epochs: int) -> Schedule:
+        return Schedule(1 if effort.quick else epochs, 32, 1e-3, "constant")
 
     def against_dense(task: Task, widths: list[int]) -> dict[str, Trainer]:
         dense = _stack(task, widths, _layer("x"))
@@ -181,4 +153,4 @@ def updates(effort: Effort) -> Iterator[Row]:
         case = f"update rules, multiplicative, contexts of mean {mean}"
         task = functools.partial(_clusters, mean=mean)
         schedule = Schedule(1 if effort.quick else 20, 32, 0.01, "cosine")
-        yield from _compare(case, trainers, task, [schedule], effort, seeds=10)
+        yield from _compare(case, trainers, task, schedule, effort, seeds=10)

@@ -1,4 +1,4 @@
-"""A table per suite, and the plots of accuracy against time."""
+"""A table per suite, and the plot of accuracy against time."""
 
 from pathlib import Path
 
@@ -24,8 +24,6 @@ def write(results: pd.DataFrame, folder: Path) -> None:
             _error_tables(report, rows, f"{suite} ({backend})")
         if suite != "tables":
             report.table(f"{suite} ({backend})", _table(rows.dropna(axis=1, how="all")))
-        if suite == "tradeoff":
-            report.figure(f"tradeoff-{backend}", _tradeoff_plot(rows), "Accuracy against time")
         if not (own := rows[rows.case.str.startswith("frontier")]).empty:
             report.figure(f"frontier-{backend}", _frontier_plot(own), "Accuracy against time")
     report.write()
@@ -61,16 +59,6 @@ def _error_tables(report: Report, rows: pd.DataFrame, title: str) -> None:
         shown = own.pivot_table("cell", "model", "table", aggfunc="first", sort=False)
         heading = f"{title}, {name}: test error over {own.model.iloc[0]}'s, with 95% intervals"
         report.table(heading, shown.reset_index())
-
-
-def _tradeoff_plot(rows: pd.DataFrame) -> Figure:
-    figure = Figure(figsize=(7, 4.2), layout="constrained")
-    ax = figure.subplots()
-    for name, own in rows.groupby("model", sort=False):
-        ax.errorbar(own.ms / 1000, own.accuracy, own.deviation, marker="o", capsize=2, label=name)
-    ax.set(xscale="log", xlabel="seconds of training", ylabel="test accuracy (%)")
-    ax.legend()
-    return figure
 
 
 def _frontier_plot(rows: pd.DataFrame) -> Figure:

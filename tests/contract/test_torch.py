@@ -7,20 +7,19 @@ import dynamic_kernels as dk
 from .cases import build, every_layer, inputs_for
 
 
-def one_turn(condition, body, variables, maximum_iterations=None):
-    condition(*variables)
-    return body(*variables)
-
-
 @pytest.mark.backend("torch")
 @every_layer
-def test_a_layer_trains_on_a_device_other_than_the_cpu(name, monkeypatch):
-    """Like a GPU, the device `meta` refuses NumPy arrays and tensors from the CPU."""
+def test_a_layer_trains_on_a_device_without_waiting_for_the_host(name, monkeypatch):
+    """Like a GPU, the device `meta` refuses NumPy arrays and tensors from the CPU.
+
+    It holds no numbers, so a step that waits for the host to read one fails.
+    """
     import torch
 
     model = build(name)
-    # It holds no numbers, so it cannot say when a loop ends, or where to split.
-    monkeypatch.setattr(ops, "while_loop", one_turn)
+    monkeypatch.setattr(keras.distribution, "list_devices", lambda: ["gpu:0"])
+    monkeypatch.delattr(ops, "cond")  # Keras would take its first branch unasked
+    # Keras puts the places of a split in a tensor, and reads them back.
     monkeypatch.setattr(ops, "split", lambda x, cuts, axis=0: [*torch.tensor_split(x, cuts, axis)])
     # Keras passes every tensor on it through `empty_like`, which would cut off the backward pass.
     monkeypatch.setattr(
@@ -37,3 +36,12 @@ def test_a_layer_trains_on_a_device_other_than_the_cpu(name, monkeypatch):
         for optimizer in (keras.optimizers.Adam(), dk.SVDAdam()):
             with torch.no_grad():
                 optimizer.apply(gradients, model.trainable_weights)
+
+
+@pytest.mark.backend("torch")
+@pytest.mark.parametrize("ours, stock", [(dk.SVDAdam, "Adam"), (dk.SVDSGD, "SGD")])
+def test_our_optimizers_take_the_fused_step_of_keras_own(ours, stock, monkeypatch):
+    monkeypatch.delattr(getattr(keras.optimizers, stock), "update_step")
+    variable = keras.Variable([1.0, 2.0])
+    ours(0.5).apply([ops.ones(2)], [variable])
+    assert variable.numpy() == pytest.approx([0.5, 1.5], abs=1e-4)

@@ -70,6 +70,7 @@ def test_the_promise_holds_through_thousands_of_steps(optimizer, limit):
 
 @pytest.mark.parametrize("optimizer, limit", [(keras.optimizers.Adam, 0.01), (dk.SVDAdam, 0.1)])
 @pytest.mark.slow
+@pytest.mark.cpu
 def test_it_holds_as_long_for_a_probed_factor_under_xla(optimizer, limit):
     worst = worst_error(optimizer(0.002), 2000, widths=(12, 150, 1), rank=130, xla=True)
     assert limit / 10 < worst <= limit
@@ -84,7 +85,7 @@ def test_a_higher_rate_does_not_use_up_the_margin_between_two_probes():
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: keras.optimizers.Adam(1.0),
+        pytest.param(lambda: keras.optimizers.Adam(1.0), marks=pytest.mark.cpu),
         lambda: keras.optimizers.SGD(0.1, momentum=0.9),
         lambda: keras.optimizers.AdamW(0.01, weight_decay=1.0),
         lambda: keras.optimizers.RMSprop(0.01),
@@ -127,6 +128,7 @@ def test_retraction_finds_the_nearest_point_after_a_step_of_any_size(rows, colum
 
 @pytest.mark.parametrize("shape", [(40, 30), (128, 128), (150, 130), (130, 150)])
 @pytest.mark.parametrize("size", [1e-3, 0.1, 1e4])
+@pytest.mark.cpu
 def test_the_constraint_keeps_the_promise_after_a_step_of_any_size(shape, size):
     moved = Orthonormal()(tensor(orthonormal(*shape) + size * normal(*shape, seed=1)))
     assert moved.shape == shape
@@ -148,6 +150,21 @@ def test_rounded_products_do_not_wipe_out_a_small_step(tf32):
     step = 1e-5 * oracle.tangent(x, normal(400, 8, seed=1))
     taken = Orthonormal()(tensor(x + step)) - Orthonormal()(tensor(x))
     assert np.linalg.norm(ops.convert_to_numpy(taken) - step) < 0.2 * np.linalg.norm(step)
+
+
+@pytest.mark.parametrize("shape", [(40, 30), (130, 150)])
+@pytest.mark.parametrize("optimizer, limit", [(keras.optimizers.SGD, 0.01), (dk.SVDSGD, 0.1)])
+def test_on_a_gpu_a_threefold_stretch_is_undone_in_rounded_products(
+    shape, optimizer, limit, tf32, monkeypatch
+):
+    monkeypatch.setattr(keras.distribution, "list_devices", lambda: ["gpu:0"])
+    left, _, right = np.linalg.svd(normal(*shape), full_matrices=False)
+    stretched = (left * np.linspace(1, 3, min(shape), dtype="float32")) @ right
+    factor = keras.Variable(stretched)
+    factor.constraint = Orthonormal()
+    optimizer().apply([ops.zeros(shape)], [factor])
+    assert error_of(factor) < limit
+    assert_close(factor, left @ right, limit)
 
 
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
@@ -192,10 +209,12 @@ def test_stock_adam_sizes_its_steps_by_the_tangent_gradient(shape):
         (dk.SVDSGD, keras.optimizers.SGD, {"momentum": 0.9, "nesterov": True}),
     ],
 )
-def test_other_weights_move_as_under_the_parent(ours, parent, options):
+@pytest.mark.parametrize("retraction", ["lazy", "cayley"])
+def test_other_weights_move_as_under_the_parent(ours, parent, options, retraction):
     results = []
-    for optimizer in (ours(0.1, retraction="cayley", **options), parent(0.1, **options)):
-        variable = keras.Variable(normal(4, 3), constraint=keras.constraints.NonNeg())
+    for optimizer in (ours(0.1, retraction=retraction, **options), parent(0.1, **options)):
+        variable = keras.Variable(normal(4, 3))
+        variable.constraint = keras.constraints.NonNeg()
         for seed in range(3):
             optimizer.apply([tensor(normal(4, 3, seed=seed))], [variable])
         results.append(variable.numpy())
@@ -227,6 +246,7 @@ def test_fit_puts_the_factors_right_after_a_stock_optimizers_ema(scaled):
 
 
 @pytest.mark.slow
+@pytest.mark.cpu
 def test_early_stopping_brings_back_the_weights_that_it_validated_with_their_error():
     model = model_of(dk.DynamicDense(140, rank=136), (10,), (3,))
     model.compile(dk.SVDAdam(), "mse")

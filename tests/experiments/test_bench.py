@@ -3,9 +3,14 @@ import pandas as pd
 import pytest
 from dynamic_kernels_experiments import cli
 from dynamic_kernels_experiments.bench import timing
+from dynamic_kernels_experiments.bench.dense import DEFAULT_RANK
 from dynamic_kernels_experiments.bench.memory import peak_megabytes
+from dynamic_kernels_experiments.bench.peers import PAPER_SIZE
 from dynamic_kernels_experiments.bench.settings import ON_REQUEST, SUITES
 from keras import ops
+
+import dynamic_kernels as dk
+from dynamic_kernels.core.rank import derived_rank
 
 
 def test_a_race_counts_every_timed_call_against_the_first_contender(monkeypatch):
@@ -44,8 +49,10 @@ def test_each_suite_reports_ratios_to_its_peer(suite, tmp_path, without_xla):
     for _, rows in results.groupby("case"):
         assert len(rows) > 1
         np.testing.assert_allclose(rows.ratio, rows.ms / rows.ms.iloc[0])
-    if suite == "literal":
+    if suite == "peers":
         assert 0 < results.difference.max() < 1e-3
     if suite == "headline":
+        default = dk.DynamicDense(PAPER_SIZE.m)
+        assert derived_rank(*PAPER_SIZE[:3], default.mode, default.rank_factor) == DEFAULT_RANK
         assert 0 < results[results.model == "stock Adam"].orthogonality_error.item() <= 0.01
     assert suite in (tmp_path / "report.md").read_text()

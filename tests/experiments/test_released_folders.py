@@ -34,7 +34,7 @@ STORES = (
 COMMANDS = {
     "artificial-paper": f"{ARTIFICIAL} --recipe paper",
     "artificial-tuned": ARTIFICIAL,
-    "bench": "bench --quick --calls 5 --suites contextual,tradeoff",
+    "bench": "bench --quick --calls 5 --suites contextual",
     "compare-stores": f"{STORES} --models multiplicative",
     "covid": f"covid --data ../data/covid --models additive,ar --network ffn --hidden 1 {ONCE}",
     "geo100": "geo100 --data ../data/photos --vectors ../data/vectors.txt --models x,additive "
@@ -91,7 +91,7 @@ def test_a_folder_reports_again_with_no_new_run(folder):
     assert sorted(each.replace(b"_after_activation", b"") for each in after.values()) == sorted(
         before.values()
     )
-    assert pd.read_csv(f"{folder}/results.csv").model[0] in report.read_text("utf-8")
+    assert all(m in report.read_text("utf-8") for m in pd.read_csv(f"{folder}/results.csv").model)
     assert json.loads(Path(folder, "experiment.json").read_text())["format"] == manifest.FORMAT
 
 

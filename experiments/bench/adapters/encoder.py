@@ -1,4 +1,7 @@
-"""A BERT encoder of stock layers, with room for LoRA on its queries and values."""
+"""A BERT encoder of stock layers, with room for LoRA on its queries and values.
+
+KerasHub's has no place for the rival: a LoRA that is never merged, with a pair for each row.
+"""
 
 import re
 from collections.abc import Mapping

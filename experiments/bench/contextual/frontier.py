@@ -10,7 +10,7 @@ import contextual_neurons as cn
 
 from ...common.harness.training import accuracy
 from ..timing import Effort, Row
-from . import layer, networks, training
+from . import networks, training
 from .racing import BATCHES, race_predictions
 from .task import Part
 from .training import Trained
@@ -19,7 +19,7 @@ TIMED_ROWS = 1024
 
 
 def suite(effort: Effort) -> Iterator[Row]:
-    """Yield the frontier at each batch size, and then the cases of a single layer."""
+    """Yield the frontier at each batch size."""
     recipe = training.QUICK if effort.quick else training.FULL
     models = list(training.trained(recipe, effort.options))
     results = pd.DataFrame(
@@ -29,7 +29,6 @@ def suite(effort: Effort) -> Iterator[Row]:
     )
     for batch, rows in results.groupby("batch"):
         yield from summarize(f"frontier, batch {batch}, 1 thread", rows)
-    yield from layer.cases(effort)
 
 
 def _measure(models: list[Trained], test: Part, effort: Effort) -> Iterator[dict[str, object]]:

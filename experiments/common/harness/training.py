@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from . import distribute
+from . import distribute, loops
 from .options import Schedule
 
 # One compiled call takes this many batches, or fewer if they would fill more than CHUNK_BYTES.
@@ -50,7 +50,7 @@ class Trainer:
         build: Returns a new model that takes a list of inputs.
         loss: A Keras loss.
         optimizer: Returns a new optimizer. The schedule sets its learning rate.
-        jit_compile: Use XLA. A distribution strategy runs without it.
+        jit_compile: Use XLA on TensorFlow. A distribution strategy runs without it.
     """
 
     def __init__(
@@ -62,18 +62,17 @@ class Trainer:
         jit_compile: bool = True,
     ) -> None:
         self._build = build
-        on_tensorflow = keras.backend.backend() == "tensorflow"
         with distribute.scope():
             self.model = build()
             inner, halved = optimizer(), self.model.compute_dtype == "float16"
             self.model.compile(
                 _LossScaling(inner) if halved and distribute.replicas() > 1 else inner,
                 loss,
-                jit_compile=False if on_tensorflow else "auto",
+                jit_compile=False,
             )
             self.model.optimizer.build(self.model.trainable_variables)
         self._fresh_optimizer = _values(self.model.optimizer.variables)
-        self._train = _tensorflow_loop(self.model, jit_compile) if on_tensorflow else self._loop
+        self._train = loops.over_chunk(self.model, jit_compile)
 
     @property
     def parameters(self) -> int:
@@ -173,41 +172,12 @@ class Trainer:
         """End training as `keras.Model.fit` does: the SVD optimizers retract here."""
         self.model.optimizer.finalize_variable_values(self.model.trainable_weights)
 
-    def _loop(self, arrays: list[np.ndarray], steps: int) -> None:
-        for step in range(steps):
-            *inputs, targets = (array[step] for array in arrays)
-            self.model.train_on_batch(inputs, targets)
-
 
 def accuracy(scores: np.ndarray, labels: np.ndarray) -> float:
     """Return the percentage of rows whose best score is at their label, or NaN if diverged."""
     if not np.isfinite(scores).all():
         return math.nan
     return round(100 * float(np.mean(scores.argmax(axis=1) == labels)), 6)
-
-
-def _tensorflow_loop(model: keras.Model, jit_compile: bool) -> Callable[[Any, int], None]:
-    """Compile the loop over a chunk's steps. Keras' `fit` cannot drive a multi-worker strategy."""
-    import tensorflow as tf
-
-    strategy = distribute.strategy()
-
-    def train_step(batch: list[Any]) -> None:
-        if strategy is not None:
-            replica = tf.distribute.get_replica_context().replica_id_in_sync_group
-            batch = [tf.stack(tf.split(array, distribute.replicas()))[replica] for array in batch]
-        model.train_step((batch[:-1], batch[-1]))
-
-    @tf.function(jit_compile=jit_compile and strategy is None, autograph=False)
-    def loop(arrays: list[Any], steps: Any) -> None:
-        def body(step: Any) -> list[Any]:
-            batch = [array[step] for array in arrays]
-            train_step(batch) if strategy is None else strategy.run(train_step, (batch,))
-            return [step + 1]
-
-        tf.while_loop(lambda step: step < steps, body, [0], parallel_iterations=1)
-
-    return lambda arrays, steps: loop(arrays, tf.constant(steps))
 
 
 def _chunks(arrays: list[np.ndarray], batch_size: int, order: np.ndarray) -> Iterator[Chunk]:

@@ -5,7 +5,7 @@ import pytest
 from dynamic_kernels_experiments.common.errors import InputError
 from dynamic_kernels_experiments.papers.geo100 import backbones
 from huggingface_hub import try_to_load_from_cache
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file
 
 TIMM = "timm/resnet50.a1_in1k"
 
@@ -14,6 +14,10 @@ def windows(x, size, stride, fill):
     padded = np.pad(x, [(0, 0), *[(size // 2, size // 2)] * 2], constant_values=fill)
     view = np.lib.stride_tricks.sliding_window_view(padded, (size, size), axis=(1, 2))
     return view[:, ::stride, ::stride]
+
+
+def scaled(pixels):
+    return (pixels / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
 
 
 def reference_maps(pixels, tensors, blocks):
@@ -28,7 +32,7 @@ def reference_maps(pixels, tensors, blocks):
         )
         return (x - mean) / np.sqrt(variance + 1e-5) * weight + bias
 
-    x = ((pixels / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).transpose(2, 0, 1)
+    x = scaled(pixels).transpose(2, 0, 1)
     x = windows(unit(x, "conv1", "bn1", 2).clip(0), 3, 2, -np.inf).max(axis=(3, 4))
     for stage, count in enumerate(blocks, 1):
         for block in range(count):
@@ -41,53 +45,35 @@ def reference_maps(pixels, tensors, blocks):
     return x
 
 
-def random_resnet(blocks, width=4):
-    rng, tensors = np.random.default_rng(0), {}
-
-    def add(conv, norm, inputs, size):
-        tensors[f"{conv}.weight"] = rng.normal(0, 0.5 / size, (width, inputs, size, size))
-        for name in ("running_mean", "running_var", "weight", "bias"):
-            tensors[f"{norm}.{name}"] = rng.uniform(0.2, 1, width)
-
-    add("conv1", "bn1", 3, 7)
-    for stage, count in enumerate(blocks, 1):
-        add(f"layer{stage}.0.downsample.0", f"layer{stage}.0.downsample.1", width, 1)
-        for block in range(count):
-            for i, size in [(1, 1), (2, 3), (3, 1)]:
-                add(f"layer{stage}.{block}.conv{i}", f"layer{stage}.{block}.bn{i}", width, size)
-    return {name: tensor.astype("float32") for name, tensor in tensors.items()}
-
-
 @pytest.fixture
 def pixels():
     return np.random.default_rng(1).integers(0, 256, (224, 224, 3), dtype="uint8")
 
 
-def assert_port_matches(file, blocks, pixels, monkeypatch):
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, revision: file)
-    pooled = backbones.load_backbone(TIMM).predict_on_batch(pixels[None])
-    maps = reference_maps(pixels, load_file(file), blocks)
-    assert maps.shape[1:] == (7, 7) and maps.std(axis=(1, 2)).max() > 0.01
-    np.testing.assert_allclose(pooled[0], maps.max(axis=(1, 2)), atol=5e-4)
-
-
 @pytest.mark.slow
-def test_port_matches_the_reference_even_under_mixed_precision(tmp_path, pixels, monkeypatch):
-    save_file(random_resnet([2, 1, 2, 1]), tmp_path / "small.safetensors")
+def test_timms_weights_are_checked_and_get_its_scaling_in_float32(tmp_path, pixels, monkeypatch):
+    (file := tmp_path / "model.safetensors").write_text("mine")
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, revision: file)
     with pytest.raises(InputError, match="does not have the expected hash"):
-        assert_port_matches(tmp_path / "small.safetensors", [2, 1, 2, 1], pixels, monkeypatch)
-    monkeypatch.setattr(backbones, "TIMM_SHA256", pooch.file_hash(tmp_path / "small.safetensors"))
+        backbones.load_backbone(TIMM)
+    monkeypatch.setattr(backbones, "TIMM_SHA256", pooch.file_hash(file))
+    identity = keras.layers.Identity()
+    monkeypatch.setattr("keras_hub.models.ResNetBackbone.from_preset", lambda folder: identity)
     keras.config.set_dtype_policy("mixed_bfloat16")
-    assert_port_matches(tmp_path / "small.safetensors", [2, 1, 2, 1], pixels, monkeypatch)
+    pooled = backbones.load_backbone(TIMM).predict_on_batch(pixels[None])
+    np.testing.assert_allclose(pooled[0], scaled(pixels).max(axis=(0, 1)), atol=1e-5)
     assert keras.config.dtype_policy().name == "mixed_bfloat16"
 
 
 @pytest.mark.slow
-def test_port_of_the_published_weights_matches_the_reference(pixels, monkeypatch):
+def test_the_published_weights_match_the_reference(pixels):
     file = try_to_load_from_cache(TIMM, "model.safetensors", revision=backbones.TIMM_REVISION)
     if not isinstance(file, str):
         pytest.skip(f"needs the weights: hf download {TIMM} model.safetensors")
-    assert_port_matches(file, [3, 4, 6, 3], pixels, monkeypatch)
+    pooled = backbones.load_backbone(TIMM).predict_on_batch(pixels[None])
+    maps = reference_maps(pixels, load_file(file), [3, 4, 6, 3])
+    assert maps.shape[1:] == (7, 7) and maps.std(axis=(1, 2)).max() > 0.01
+    np.testing.assert_allclose(pooled[0], maps.max(axis=(1, 2)), atol=5e-4)
 
 
 @pytest.mark.slow

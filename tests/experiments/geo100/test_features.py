@@ -80,6 +80,6 @@ def test_cache_follows_content_and_backbone(tmp_path, backbone):
 
 def test_damaged_cache_is_named(tmp_path, backbone):
     red_levels(paths := reds(tmp_path, 1))
-    (tmp_path / "cache/features/a.sqlite").write_text("not a database")
-    with pytest.raises(InputError, match="feature cache .*a.sqlite"):
+    next(tmp_path.glob("cache/features/a/*.npy")).write_text("not an array")
+    with pytest.raises(InputError, match="npy is missing or damaged: delete it"):
         red_levels(paths)

@@ -37,11 +37,8 @@ def test_a_run_does_not_depend_on_the_runs_before_it():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("loop", ["compiled", "portable"])
-def test_training_equals_keras_own_steps(static, monkeypatch, loop):
+def test_training_equals_keras_own_steps(static, monkeypatch):
     monkeypatch.setattr(training, "CHUNK_STEPS", 2)  # three steps: a full chunk and a partial one
-    if loop == "portable":
-        monkeypatch.setattr(static, "_train", static._loop)
     static.fit([X, CONTEXT], Y, Schedule(2, 20, 0.01), seed=4)
 
     keras.utils.set_random_seed(4)
