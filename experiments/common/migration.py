@@ -33,6 +33,11 @@ def results(manifest: Saved, rows: Rows, flags: Mapping[str, Any]) -> tuple[Save
         manifest, rows = _from_format_1(manifest, rows, flags)
     if manifest["format"] == 2 and manifest["command"] != "bench":
         rows = [{**row, "model": LATE_FILM} if row["model"] == "film" else row for row in rows]
+    if manifest["format"] == 2 and manifest["command"] == "geo100":
+        # It listed the values to try. Each row has those that it used.
+        lists = ("context_scales", "learning_rates", "logistic_context_scales", "inverse_penalties")
+        options = {name: value for name, value in manifest["options"].items() if name not in lists}
+        manifest = {**manifest, "options": options}
     return {**manifest, "format": 3}, rows
 
 

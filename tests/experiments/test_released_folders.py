@@ -124,7 +124,7 @@ def test_plain_networks_filed_as_dynamic_are_kept_under_another_name(monkeypatch
         rows = pd.read_csv(file, dtype=str)
         pd.testing.assert_frame_equal(rows[: len(old)], old.replace("additive", "plain_additive"))
         new = rows[len(old) :]
-        assert list(new.model) == list(old.model[old.model == "additive"])
+        assert set(new.model) == {"additive"}
         assert set(new.parameters).isdisjoint(old.parameters)
 
 

@@ -1,7 +1,6 @@
 """The options, the two recipes and the paper's figures."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -47,26 +46,28 @@ class Setting(NamedTuple):
 
 @dataclass(frozen=True)
 class Recipe:
-    """Where a field lists several values, each model takes its best on the validation photos.
+    """How the models are trained.
 
     Attributes:
         standardize: Scale each feature and each context number to mean 0 and deviation 1.
         feature_scale: What the features are then multiplied by. At 1, their 2048 numbers
             drown the context.
-        context_scales: What the context is multiplied by, for the networks.
-        learning_rates: For the networks.
-        logistic_context_scales: Logistic regression does best with a much fainter context.
-        inverse_penalties: For logistic regression, as scikit-learn's `C`.
+        tunes: Whether the next four only start a search on the validation photos.
+        context_scale: What the context is multiplied by, for the networks.
+        learning_rate: For the networks.
+        logistic_context_scale: Logistic regression does best with a much fainter context.
+        inverse_penalty: For logistic regression, as scikit-learn's `C`.
         rank_factor: Outside the rank study.
         embedding_rank_factor: In the embedding study, where the paper uses another.
     """
 
     standardize: bool
     feature_scale: float
-    context_scales: Sequence[float]
-    learning_rates: Sequence[float]
-    logistic_context_scales: Sequence[float]
-    inverse_penalties: Sequence[float]
+    tunes: bool
+    context_scale: float
+    learning_rate: float
+    logistic_context_scale: float
+    inverse_penalty: float
     epochs: int
     batch_size: int
     decay: Literal["cosine", "halving"]
@@ -79,25 +80,30 @@ class Recipe:
 
     def quick(self) -> "Recipe":
         """Return a small version with nothing to tune."""
-        return replace(
-            self,
-            width=64,
-            batch_size=32,
-            context_scales=self.context_scales[:1],
-            learning_rates=self.learning_rates[-1:],
-            logistic_context_scales=self.logistic_context_scales[:1],
-            inverse_penalties=self.inverse_penalties[-1:],
-        )
+        return replace(self, width=64, batch_size=32, tunes=False)
+
+    def start(self, model: str) -> dict[str, float | None]:
+        """Return a model's `TUNED` values, before any search."""
+        if model == "logistic":
+            values = self.logistic_context_scale, None, self.inverse_penalty
+            return dict(zip(TUNED, values, strict=True))
+        return dict(zip(TUNED, (self.context_scale, self.learning_rate, None), strict=True))
+
+    def fixed(self) -> dict[str, object]:
+        """Return what all of a folder's runs share. Each run's row records the rest."""
+        searched = ("tunes", "logistic_context_scale", *TUNED)
+        return {name: value for name, value in asdict(self).items() if name not in searched}
 
 
 RECIPES = {
     "paper": Recipe(
         standardize=False,
         feature_scale=1.0,
-        context_scales=(1.0,),
-        learning_rates=(1e-6,),
-        logistic_context_scales=(1.0,),
-        inverse_penalties=(1.0,),
+        tunes=False,
+        context_scale=1.0,
+        learning_rate=1e-6,
+        logistic_context_scale=1.0,
+        inverse_penalty=1.0,
         epochs=50,
         batch_size=32,
         decay="halving",
@@ -110,10 +116,11 @@ RECIPES = {
     "tuned": Recipe(
         standardize=True,
         feature_scale=0.0625,
-        context_scales=(4.0, 25.0),
-        learning_rates=(1e-3, 4e-3),
-        logistic_context_scales=(0.5, 1.0),
-        inverse_penalties=(4.0, 16.0),
+        tunes=True,
+        context_scale=4.0,
+        learning_rate=4e-3,
+        logistic_context_scale=0.5,
+        inverse_penalty=16.0,
         epochs=16,
         batch_size=256,
         decay="cosine",

@@ -1,3 +1,4 @@
+import numpy as np
 import pandas as pd
 import pytest
 from dynamic_kernels_experiments import cli
@@ -11,6 +12,8 @@ from dynamic_kernels_experiments.papers.geo100.settings import (
 
 from .samples import write_folder, write_vectors, yfcc_row
 
+BEST = {"context_scale": 50, "learning_rate": 0.004 / 4**4, "inverse_penalty": 64}
+
 
 @pytest.fixture
 def command(tmp_path, backbone):
@@ -22,12 +25,12 @@ def command(tmp_path, backbone):
 
 @pytest.fixture
 def scored(monkeypatch):
-    """Replace training by a rule: validation likes the largest values, and test the smallest."""
+    """Replace training by a rule: validation likes values far from the start, and test not."""
     calls = []
 
     def score(self, run, tuned, *, validation):
         calls.append((run, validation))
-        merit = tuned["context_scale"] + (tuned["learning_rate"] or tuned["inverse_penalty"])
+        merit = -sum(abs(np.log(tuned[name] / best)) for name, best in BEST.items() if tuned[name])
         accuracy = 50 + (merit if validation else -merit) + run.seed
         return {"accuracy": accuracy, "parameters": 2e6, "seconds": 2, "seconds_per_epoch": 1}
 
@@ -80,20 +83,28 @@ def test_default_runs_the_three_studies_and_resumes(command, scored, tmp_path):
 
 def test_validation_alone_chooses_the_settings(command, scored, tmp_path):
     assert command("--models", "concat,additive,logistic", "--hidden", "1,3", "--runs", 2) == 0
-    recipe, results = RECIPES["tuned"], pd.read_csv(tmp_path / "out/results.csv")
+    results = pd.read_csv(tmp_path / "out/results.csv")
     is_linear = results.model == "logistic"
-    assert set(results.context_scale[~is_linear]) == {max(recipe.context_scales)}
-    assert set(results.context_scale[is_linear]) == {max(recipe.logistic_context_scales)}
-    assert set(results.learning_rate.dropna()) == {max(recipe.learning_rates)}
-    assert set(results.inverse_penalty.dropna()) == {max(recipe.inverse_penalties)}
-    tried = [(run.model, run.settings["hidden"]) for run, validation in scored if validation]
-    trials = pd.Series(tried).value_counts()
-    assert len(trials) == 5 and trials.nunique() == 1
+    assert set(results.context_scale[~is_linear]) == {64}
+    assert set(results.context_scale[is_linear]) == {32}
+    np.testing.assert_allclose(results.learning_rate[~is_linear], BEST["learning_rate"])
+    assert set(results.inverse_penalty.dropna()) == {64}
+    tried = pd.read_csv(tmp_path / "out/tuning/results.csv").query("model != 'logistic'")
+    assert set(tried.groupby(["model", "hidden"]).context_scale.max()) == {256}
     assert sum(not validation for _, validation in scored) == len(results) == 10
 
 
+def test_further_seeds_share_the_settings_of_the_first(command, scored, tmp_path):
+    assert command("--models", "concat", "--hidden", "1", "--runs", 1) == 0
+    (tmp_path / "out/tuning/results.csv").unlink()
+    scored.clear()
+    assert command("--models", "concat", "--hidden", "1", "--runs", 2) == 0
+    assert [(run.seed, validation) for run, validation in scored] == [(1, False)]
+    assert list(pd.read_csv(tmp_path / "out/results.csv").context_scale) == [64, 64]
+
+
 def test_each_depth_gets_its_own_rate(command, monkeypatch, tmp_path):
-    slow, fast = RECIPES["tuned"].learning_rates
+    slow, fast = 0.001, 0.004
 
     def score(self, run, tuned, *, validation):
         suits = tuned["learning_rate"] == (fast if run.settings["hidden"] == 1 else slow)
