@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from .harness.names import DYNAMIC
-from .tables import Table, find_column, read_rows
 from .tables.cells import Numbers, usual_mark
+from .tables.reader import Table, find_column, read_rows
 
 Saved = dict[str, Any]
 Rows = list[dict[str, str]]

@@ -11,7 +11,7 @@ from scipy.special import softmax
 from dynamic_kernels.sklearn.features import warn_of_blanks
 
 from ..common.errors import InputError
-from ..common.tables import Table, find_column, read_rows
+from ..common.tables.reader import Table, find_column, read_rows
 from .labels import blank, look_up
 from .preprocessing import Preprocessing
 from .settings import MODEL_FILE, PREPROCESSING_FILE

@@ -12,7 +12,7 @@ from dynamic_kernels.sklearn.features import Feature, encode
 
 from ..common import migration
 from ..common.errors import InputError
-from ..common.tables import Table
+from ..common.tables.reader import Table
 from .labels import as_trained
 from .schema import Column
 

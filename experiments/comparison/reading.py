@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from ..common.errors import InputError, UnclearError, naming
-from ..common.tables import find_column, read_table
 from ..common.tables.cells import MISSING
+from ..common.tables.reader import find_column, read_table
 from .labels import blank, labels, look_up
 from .schema import Column, Kind, decide, read_times
 from .settings import Options

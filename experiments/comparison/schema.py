@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -12,14 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ..common.errors import InputError, UnclearError
-from ..common.tables.cells import (
-    CURRENCY,
-    PIVOT_YEAR,
-    Numbers,
-    date_format,
-    parse_dates,
-    usual_mark,
-)
+from ..common.tables.cells import PIVOT_YEAR, Numbers, date_format, parse_dates, usual_mark
 from .labels import label
 from .settings import Options
 
@@ -112,7 +104,7 @@ def _kind(numbers: Numbers, decimal: str) -> tuple[Kind, str]:
     few = np.count_nonzero(rows) <= FEW_VALUES
     coded = np.array([unit.endswith("…") for unit in numbers.units])
     words = numbers.words | coded
-    unit, droppable = _unit(numbers)
+    unit, droppable = numbers.unit()
     strays = words | [other not in ("", unit if droppable else "") for other in numbers.units]
     # A stray word or unit among many numbers must be refused, not make them all labels.
     oddities = {(numbers.distinct if words[i] else numbers.units)[i] for i in strays.nonzero()[0]}
@@ -146,21 +138,12 @@ def _padded_code(texts: list[str]) -> str:
 
 
 def _number_column(name: str, numbers: Numbers, decimal: str, forced: bool) -> Column:
-    unit, droppable = _unit(numbers)
+    unit, droppable = numbers.unit()
     # With a stray word or code, reading the column names that cell.
     if (kept := droppable or forced) or numbers.words.any() or unit.endswith("…"):
         return Column("number", decimal, unit * kept)
     cell = numbers.distinct[numbers.units.index(unit)]
     raise UnclearError(f"column {name!r} has a unit in only some cells, as in {cell!r}", "unit")
-
-
-def _unit(numbers: Numbers) -> tuple[str, bool]:
-    """Return the commonest unit, and whether dropping it leaves the numbers comparable."""
-    unit = next(iter(Counter(filter(None, numbers.units)).most_common(1)), ("", 0))[0]
-    nonzero = ~numbers.words & ~numbers.gaps & (numbers.under["."] != 0)
-    bare = nonzero & [not unit for unit in numbers.units]
-    # Beside 950, the k of 1.2k matters. People do leave out a currency, though.
-    return unit, not unit or not bare.any() or bool(CURRENCY.fullmatch(unit))
 
 
 def _on_day_numbers(values: pd.Series) -> list[str]:
@@ -192,10 +175,9 @@ def _hold_dates(numbers: Numbers, given: str) -> bool:
 
 
 def _fits(text: str, pattern: str) -> bool:
-    try:
+    with contextlib.suppress(ValueError):
         return bool(pattern and datetime.strptime(text, pattern))
-    except ValueError:
-        return False
+    return False
 
 
 def _dates(cells: pd.Series, numbers: Numbers, given: str) -> tuple[Column, pd.Series]:

@@ -37,6 +37,7 @@ COMMANDS = {
     "bench": "bench --quick --calls 5 --suites contextual",
     "compare-stores": f"{STORES} --models multiplicative",
     "covid": f"covid --data ../data/covid --models additive,ar --network ffn --hidden 1 {ONCE}",
+    "fields": "fields ../data/wave.npz --quick --steps 100 --models dynamic,concat",
     "geo100": "geo100 --data ../data/photos --vectors ../data/vectors.txt --models x,additive "
     f"--hidden 0 {ONCE}",
     "uci": "uci --data ../data --datasets wine --models mlp,cfa --quick --epochs 2 --jobs 1",
@@ -77,6 +78,7 @@ def contents(folder, pattern="[!.]*.*"):
         *(pytest.param(r, "bench", marks=pytest.mark.backend("tensorflow")) for r in RELEASES),
         ("0.2.0", "artificial-paper"),
         ("0.2.0", "geo100"),
+        *(("0.3.0", folder) for folder in ("compare-stores", "fields", "geo100")),
     ],
 )
 def test_a_folder_reports_again_with_no_new_run(folder):
@@ -138,6 +140,12 @@ def test_a_comparison_predicts_as_it_did(rows):
     found = predict("compare-stores", "../data/sales.csv", context_table="../data/stores.csv")
     np.testing.assert_allclose(found, pd.read_csv("predicted-stores.csv"), atol=1e-3)
     assert contents(".") == before
+
+
+@pytest.mark.parametrize("release", ["0.3.0"])
+def test_a_comparison_with_a_dynamic_bias_predicts_as_it_did():
+    found = predict("compare-stores", "../data/sales.csv", context_table="../data/stores.csv")
+    np.testing.assert_allclose(found, pd.read_csv("predicted-stores.csv"), atol=1e-3)
 
 
 def test_a_frames_unused_columns_may_hold_anything():

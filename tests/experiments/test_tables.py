@@ -7,9 +7,10 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from dynamic_kernels_experiments.common import tables
 from dynamic_kernels_experiments.common.errors import InputError
-from dynamic_kernels_experiments.common.tables import parse_dates, parse_numbers, read_table, reader
+from dynamic_kernels_experiments.common.tables import reader
+from dynamic_kernels_experiments.common.tables.cells import parse_dates, parse_numbers
+from dynamic_kernels_experiments.common.tables.reader import read_table
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -218,7 +219,7 @@ def test_an_index_is_a_column_unless_it_numbers_the_rows(read):
         (table.set_index(["day", "n"]).assign(m=1), ["day", "n", "m"]),
         (table.set_axis([7, 3, 9]), ["day", "n"]),
     ]:
-        for found in (read(indexed.to_parquet(), "t.parquet"), tables.read_rows(indexed, [], "")):
+        for found in (read(indexed.to_parquet(), "t.parquet"), reader.read_rows(indexed, [], "")):
             assert list(found) == columns
             assert list(found.iloc[:, 0]) == list(days)
 
@@ -258,7 +259,7 @@ def test_size_limits(read, tmp_path):
     with pytest.raises(InputError, match="limit of 2,000,000 lines"):
         read("1\n" * 2_000_001)
     with open(tmp_path / "big.csv", "wb") as file:
-        file.truncate((tables.MAX_MEGABYTES + 1) * 10**6)
+        file.truncate((reader.MAX_MEGABYTES + 1) * 10**6)
     with pytest.raises(InputError, match="limit of 200 MB"):
         read_table(tmp_path / "big.csv")
 

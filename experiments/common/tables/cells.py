@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import statistics
 import unicodedata
 from collections.abc import Iterable
 from datetime import datetime
@@ -81,6 +82,13 @@ class Numbers:
         plain = not self.ambiguous.any() or ((dotted | self.gaps).all() and not any(self.units))
         return given or "." * bool(usual != "," and (plain or (usual and not dotted.any())))
 
+    def unit(self) -> tuple[str, bool]:
+        """Return the commonest unit, and whether dropping it leaves the numbers comparable."""
+        unit = statistics.mode([*filter(None, self.units), ""])
+        bare = ~self.words & ~self.gaps & (self.under["."] != 0) & [not u for u in self.units]
+        # Beside 950, the k of 1.2k matters. People do leave out a currency, though.
+        return unit, not unit or not bare.any() or bool(CURRENCY.fullmatch(unit))
+
     def values(self, decimal: str, unit: str) -> pd.Series:
         """Return floats, with NaN for missing. Only `decimal` may settle a cell like 1,234."""
         name, decimal = f"column {self.cells.name!r}", decimal or self.mark("", ",")
@@ -110,9 +118,8 @@ def parse_numbers(table: pd.DataFrame) -> pd.DataFrame:
     columns, values = {name: Numbers(cells) for name, cells in table.items()}, {}
     usual = usual_mark(columns.values(), table.attrs["separator"])
     for name, numbers in columns.items():
-        units = np.array(numbers.units)[~numbers.gaps].tolist() or [""]
-        unit = max(units) if all(units) or CURRENCY.fullmatch(max(units)) else ""
-        values[name] = numbers.values(numbers.mark("", usual), unit.rstrip("…"))
+        unit, droppable = numbers.unit()
+        values[name] = numbers.values(numbers.mark("", usual), unit.rstrip("…") * droppable)
     return pd.DataFrame(values)
 
 

@@ -86,10 +86,10 @@ def find_column(name: str, available: Iterable[str]) -> str:
         return name
     keys = {str(other): _key(other) for other in available}
     matches = [other for other, key in keys.items() if key == _key(name)]
-    if len(matches) == 1:
-        return matches[0]
-    if matches:
+    if len(matches) > 1:
         raise InputError(f"{name!r} could be column {matches[0]!r} or {matches[1]!r}")
+    if matches:
+        return matches[0]
     names = {key: other for other, key in keys.items()}
     longer = sorted((key for key in names if len(name) > 2 and _key(name) in key), key=len)
     if nearest := longer or difflib.get_close_matches(_key(name), names, n=1):

@@ -10,7 +10,8 @@ import pandas as pd
 
 from ...common.errors import InputError, naming
 from ...common.harness.download import locate
-from ...common.tables import MAX_MEGABYTES, fold, parse_dates, parse_numbers, read_table
+from ...common.tables.cells import fold, parse_dates, parse_numbers
+from ...common.tables.reader import MAX_MEGABYTES, read_table
 
 Extracted = TypeVar("Extracted")
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...common.errors import InputError
-from ...common.tables import fold, read_table
+from ...common.tables.cells import fold
+from ...common.tables.reader import read_table
 from .yfcc import find_records, mirror_address
 
 _SUFFIXES = (".jpg", ".jpeg", ".png")

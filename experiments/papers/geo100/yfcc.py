@@ -21,7 +21,7 @@ from rich.console import Console
 from ...common.errors import InputError
 from ...common.files import replacing
 from ...common.harness.download import cache_folder
-from ...common.tables import fold
+from ...common.tables.cells import fold
 
 MIRROR = "https://multimedia-commons.s3-us-west-2.amazonaws.com/data/images"
 

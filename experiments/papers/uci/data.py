@@ -11,8 +11,8 @@ from sklearn.datasets import load_wine
 from ...common.errors import InputError, naming
 from ...common.harness.download import fetch
 from ...common.harness.runner import fingerprint
-from ...common.tables import fold, parse_numbers, read_table
-from ...common.tables.cells import MISSING
+from ...common.tables.cells import MISSING, fold, parse_numbers
+from ...common.tables.reader import read_table
 
 URL = "https://archive.ics.uci.edu/ml/machine-learning-databases"
 # Every class must reach each of the four folds.

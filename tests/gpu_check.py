@@ -1,0 +1,93 @@
+"""`make gpu-check`: the speed suite, the layers' tests and each experiment, on this machine's GPU.
+
+It writes `summary.md` and a log per stage, and exits with 1 unless every stage passes in time.
+"""
+
+import argparse
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+DATA = "tests/fixtures/results/data"
+COMMAND = "-m dynamic_kernels_experiments"
+PYTEST = "-m pytest --quiet -p no:cacheprovider"
+LAYERS = "tests/contract tests/dynamic_kernels tests/contextual_neurons"
+ONCE = "--quick --runs 1 --epochs 2"
+# Each process holds some of the card's memory.
+WORKERS = min(os.cpu_count(), 8)
+
+SPEED = f"{COMMAND} bench --suites headline"
+CHECKS = {
+    "layers": f"{PYTEST} -n {WORKERS} {LAYERS}",
+    "artificial": f"{COMMAND} artificial {ONCE}",
+    "fields": f"{COMMAND} fields --quick",
+    "covid": f"{COMMAND} covid --data {DATA}/covid {ONCE}",
+    "uci": f"{COMMAND} uci --data {DATA} --datasets wine --quick --jobs 1",
+    "compare": f"{COMMAND} compare {DATA}/sales.csv --target units --context store {ONCE}",
+    # The command itself would download a ResNet.
+    "geo100": f"{PYTEST} tests/experiments/geo100/test_command.py -k easy_task",
+}
+DESCRIBE = (
+    "from dynamic_kernels_experiments.common.harness import distribute, options;"
+    "print(distribute.describe_device(options.Options()))"
+)
+
+
+def run_stage(name, arguments, out, deadline):
+    """Return the stage's name, outcome and seconds. What outlasts the deadline is stopped."""
+    start = time.monotonic()
+    folder = ["--out", out / name] if arguments.startswith(COMMAND) else []
+    command = [sys.executable, *arguments.split(), *folder]
+    with (out / f"{name}.log").open("w") as log:
+        process = subprocess.Popen(command, stdout=log, stderr=log, cwd=ROOT, process_group=0)
+        try:
+            outcome = "failed" if process.wait(deadline - start) else "passed"
+        except subprocess.TimeoutExpired:
+            outcome = "out of time"
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+    return name, outcome, time.monotonic() - start
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=ROOT / "results/gpu-check")
+    parser.add_argument("--minutes", type=float, default=7.5, help="stop whatever still runs")
+    parser.add_argument("--cpu", action="store_true", help="go on without a GPU")
+    options = parser.parse_args(arguments)
+    deadline = time.monotonic() + 60 * options.minutes
+
+    backend = os.environ.setdefault("KERAS_BACKEND", "jax" if find_spec("jax") else "torch")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if not find_spec(backend):
+        parser.error(f"this Python has no {backend}: install JAX or PyTorch")
+    device = subprocess.check_output([sys.executable, "-c", DESCRIBE], text=True).splitlines()[-1]
+    if not (device.startswith("GPU") or options.cpu):
+        parser.error(f"{backend} finds no GPU, only a {device}")
+
+    # A folder of its own, since the commands would resume an earlier check and measure nothing.
+    options.out.mkdir(parents=True, exist_ok=True)
+    out = Path(tempfile.mkdtemp(prefix=f"{backend}-", dir=options.out.resolve()))
+    stages = [run_stage("speed", SPEED, out, deadline)]  # alone, since it is timed
+    with ThreadPoolExecutor(max(WORKERS // 2, 2)) as pool:
+        stages += pool.map(lambda stage: run_stage(*stage, out, deadline), CHECKS.items())
+
+    lines = [f"# {backend} on {device}", "", "| Stage | Outcome | Seconds |", "| --- | --- | --- |"]
+    lines += [f"| {name} | {outcome} | {seconds:.0f} |" for name, outcome, seconds in stages]
+    print(*lines, f"\nThe logs and summary.md are in {out}", sep="\n")
+    lines += ["", *(path.read_text("utf-8") for path in out.glob("speed/report.md"))]
+    (out / "summary.md").write_text("\n".join(lines), "utf-8")
+    return any(outcome != "passed" for _, outcome, _ in stages)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

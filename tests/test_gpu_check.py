@@ -1,0 +1,41 @@
+import shlex
+
+import pytest
+from dynamic_kernels_experiments.cli import COMMANDS, build_parser
+
+from . import gpu_check
+
+
+def test_every_command_has_a_stage_whose_flags_exist():
+    stages = {"bench": gpu_check.SPEED, **gpu_check.CHECKS}
+    assert set(COMMANDS) <= {*stages, "predict"}
+    for name, stage in stages.items():
+        if stage.startswith(gpu_check.COMMAND):
+            assert build_parser().parse_args(shlex.split(stage)[2:]).command == name
+
+
+@pytest.fixture
+def check(monkeypatch, tmp_path):
+    def check(device, checks):
+        monkeypatch.setenv("KERAS_BACKEND", "torch")
+        monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        monkeypatch.setattr(gpu_check, "DESCRIBE", f"print({device!r})")
+        monkeypatch.setattr(gpu_check, "SPEED", "-c pass")
+        monkeypatch.setattr(gpu_check, "CHECKS", checks)
+        return gpu_check.main(["--out", str(tmp_path), "--minutes", "0.04"])
+
+    return check
+
+
+def test_the_summary_names_the_card_and_each_stage_that_did_not_pass(check, tmp_path):
+    assert not check("GPU (A card)", {"fine": "-c pass"})
+    assert check("GPU (A card)", {"wrong": "-c 1/0", "slow": "-c __import__('time').sleep(60)"})
+    summary = max((path.read_text() for path in tmp_path.glob("*/summary.md")), key=len)
+    assert summary.startswith("# torch on GPU (A card)")
+    assert "| wrong | failed |" in summary and "| slow | out of time |" in summary
+
+
+def test_a_machine_with_no_gpu_is_refused(check, tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        check("CPU (A chip, 2 cores)", {})
+    assert "finds no GPU" in capsys.readouterr().err and not list(tmp_path.iterdir())
