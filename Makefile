@@ -12,18 +12,22 @@ demo: .venv/experiments.installed
 	$(BIN)/dynamic-kernels artificial --quick --out results/demo
 
 # Each part has a process of its own, which keeps the memory low. The longest come first.
-PARTS := experiments contract layers training torch docs jax neurons adapter estimators
-training := tests/contract/test_training.py
-contract := tests/contract --ignore=$(training) --ignore=tests/contract/test_namesakes.py
+PARTS := layers torch contract experiments docs training neurons adapter jax estimators
 layers := tests/dynamic_kernels
-# Its other tests trace many models, which PyTorch does far more quickly.
-adapter := tests/adapter -k "customers or computed_again or generated or backend"
-estimators := tests/estimators
-neurons := tests/contextual_neurons
-experiments := tests/experiments
 docs := $(wildcard tests/test_*.py)
-jax := tests/contract/test_derivatives.py tests/contract/test_saving.py -k "derivatives or still_opens"
-torch := tests/contract tests/adapter tests/estimators/test_conformance.py
+neurons := tests/contextual_neurons
+estimators := tests/estimators
+# Tracing outlasts a small test, and PyTorch traces nothing. So it runs these folders whole,
+torch := tests/contract tests/adapter tests/estimators/test_conformance.py \
+	$(wildcard tests/experiments/test_bench*.py) tests/experiments/harness/test_training.py
+# and the other back ends repeat what depends on them.
+contract := tests/contract --ignore=tests/contract/test_training.py --ignore=tests/contract/test_namesakes.py
+training := tests/contract/test_training.py \
+	-k "DynamicDense or not (accumulation or frozen or schedule or Sequential)"
+adapter := tests/adapter -k "customers or computed_again or generated or backend"
+experiments := tests/experiments -k "not test_bench or headline"
+jax := tests/contract/test_derivatives.py tests/contract/test_saving.py tests/experiments/harness/test_training.py \
+	-k "jaxs or DynamicDense or test_training.py"
 
 test: .venv/dev.installed
 	$(MAKE) --jobs=2 --keep-going --output-sync --no-print-directory $(addprefix test-,$(PARTS))

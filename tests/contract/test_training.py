@@ -143,7 +143,7 @@ def test_a_layer_called_twice_gets_both_gradients(name):
 @every_training
 def test_unknown_lengths_a_ragged_last_batch_and_a_batch_of_one(name):
     model = build(name, any_length=True)
-    model.compile("adam", "mse")
+    model.compile("sgd", "mse")
     batches = [inputs_for(name, samples, length) for samples, length in ((4, 5), (3, 7), (1, 2))]
     pairs = [(tuple(x), np.ones(tuple(model(x).shape), "float32")) for x in batches]
     losses = model.fit(

@@ -10,6 +10,8 @@ from ...common.harness.runner import Run
 from .settings import TUNED, Recipe, Setting
 
 STEP = 4
+# The scale comes last, since it matters less.
+SEARCHED = ("inverse_penalty", "learning_rate", "context_scale")
 
 Values = dict[str, float | None]
 
@@ -62,7 +64,7 @@ def tune(
             for shape in near
         }
 
-    for name in reversed(TUNED) if recipe.tunes else ():
+    for name in SEARCHED if recipe.tunes else ():
         while (better := step(name)) != best:
             best = better
     return best

@@ -18,6 +18,7 @@ from dynamic_kernels_experiments.common.harness.options import Options, Schedule
 from dynamic_kernels_experiments.common.harness.runner import Run, run_grid
 from dynamic_kernels_experiments.common.harness.training import Trainer
 from dynamic_kernels_experiments.papers.geo100 import experiment  # noqa: F401 (once, for every fork)
+from dynamic_kernels_experiments.papers.geo100 import tuning
 from dynamic_kernels_experiments.papers.geo100.settings import RECIPES
 
 import contextual_neurons as cn
@@ -96,8 +97,9 @@ def machine(name, line, cluster):
         tf.config.set_logical_device_configuration(
             cpu, [tf.config.LogicalDeviceConfiguration()] * 2
         )
-    # Two narrow networks are enough to tune between.
-    RECIPES["tuned"] = dataclasses.replace(RECIPES["tuned"], width=256, context_scales=(25.0,))
+    # A search of one value, for a narrow network, is enough.
+    RECIPES["tuned"] = dataclasses.replace(RECIPES["tuned"], width=256, context_scale=25.0)
+    tuning.SEARCHED = ("learning_rate",)
     saved = {}
     with distribute.session(args) as args:
         for case in CASES:
