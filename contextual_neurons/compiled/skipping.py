@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
-from .jit import entry_point, inlined
+from .jit import borrowed, entry_point, inlined
 from .simd import LANES, Lanes, Pointer, load, magnitude, pointer, store, total, where, zeros
 
 # The rows that pass over a block's weights together hold about this many inputs in all, so that
@@ -181,17 +181,17 @@ def _gate_step(plan: Plan, tile: Tile, block: int, step: int, count: int) -> int
 
 
 @inlined
-def _scan_block(plan: Plan, tile: Tile, block: int, order: np.ndarray, summed: np.ndarray) -> None:
+def _scan_block(plan: Plan, tile: Tile, block: int, order: Pointer, summed: Pointer) -> None:
     count = tile.rows
     for row in range(count):
         tile.scanning[row] = row
-    for place in range(len(order)):
-        summed[place] = False
+    for place in range(plan.orders.shape[1]):
+        summed[place] = 0
     for step in range(len(plan.bounds)):
         for place in range(plan.bounds[step, 0], plan.bounds[step, 1]):
             if not summed[place]:
                 _read_group(plan, tile, block, order[place], place, count)
-                summed[place] = True
+                summed[place] = 1
         if plan.gates and step < len(plan.bounds) - 1:
             count = _gate_step(plan, tile, block, step, count)
         else:
@@ -215,6 +215,14 @@ def _fill(plan: Plan, tile: Tile, row: int, blocks: range, value: float) -> None
         outputs[column] = value
 
 
+@inlined
+def _borrowed(fields: tuple[Any, ...]) -> Plan:
+    """Otherwise each block and step would count a reference to every array, with a lock."""
+    a, b, c, d, e, f, g = fields[:7]
+    arrays = borrowed(a), borrowed(b), borrowed(c), borrowed(d), borrowed(e), borrowed(f)
+    return Plan(*(arrays + (borrowed(g),) + fields[7:]))
+
+
 @entry_point
 def scan_part(part: int, parts: int, x: np.ndarray, outputs: np.ndarray, *fields: Any) -> None:
     """Does one of `parts` shares of the work. Python passes a `Plan` quicker as its fields.
@@ -226,13 +234,13 @@ def scan_part(part: int, parts: int, x: np.ndarray, outputs: np.ndarray, *fields
         outputs: (rows, blocks * width), to be filled.
         fields: Those of a `Plan`.
     """
-    plan = Plan(*fields)
+    plan = _borrowed(fields)
     (rows, inputs), (blocks, groups) = x.shape, plan.orders.shape
     size = min(max(_TILE_INPUTS // inputs, _FEWEST_TILE_ROWS), _MOST_TILE_ROWS)
     # Rows with orders of their own cannot share a pass over the weights.
     size = 1 if plan.shuffles else min(size, -(-rows // parts) if blocks == 1 else rows)
     sums, scanning = np.empty(groups * size * plan.width, x.dtype), np.empty(size, np.int64)
-    order, summed = np.arange(groups), np.empty(groups, np.bool_)
+    order, summed = np.arange(groups), np.zeros(groups, np.int64)
     for first in range(0, rows, size):
         # A thread keeps to the same blocks, and so to the same weights, if there are enough.
         share = part if blocks >= 2 * parts else (part + first // size) % parts
@@ -253,7 +261,7 @@ def scan_part(part: int, parts: int, x: np.ndarray, outputs: np.ndarray, *fields
                 order[place] = plan.orders[block, place]
             if plan.shuffles:
                 np.random.shuffle(order)
-            _scan_block(plan, tile, block, order, summed)
+            _scan_block(plan, tile, block, pointer(order, 0), pointer(summed, 0))
         for row in range(tile.rows if len(own) else 0):
             if not _is_finite(_row(tile, row), inputs):
                 _fill(plan, tile, row, own, np.nan)

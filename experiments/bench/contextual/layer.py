@@ -15,7 +15,7 @@ from ..timing import Effort, Row, race
 from .networks import Predict
 from .racing import BATCHES, race_predictions
 
-GROUPS, BATCH, READ = 8, 256, 0.3
+GROUPS, BATCH, READ = 8, 256, 0.4
 
 
 def cases(effort: Effort) -> Iterator[Row]:
