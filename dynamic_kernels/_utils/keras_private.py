@@ -87,7 +87,7 @@ def around_every_step(method: Callable[..., None]) -> None:
 
 
 @functools.cache
-def fused_update(kind: type[keras.Optimizer]) -> Callable[..., None]:
+def fused_update(kind: Any) -> Callable[..., None]:
     """PyTorch's step for all weights at once, which Keras gives its own classes but no subclass."""
     fused = type(kind.__new__(kind))
     return torch_utils.no_grad(fused._parallel_update_step)

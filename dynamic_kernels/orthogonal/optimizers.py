@@ -26,7 +26,7 @@ _CALM_ADAM_RATE = 0.001
 class _Retracting(keras.optimizers.Optimizer):
     """Comes before a stock optimizer among a class's bases, and adds the care of factors."""
 
-    _stock: type[keras.Optimizer]
+    _stock: type
 
     def __init__(
         self, *args: Any, retraction: Retraction = "lazy", nu: float | None = None, **kwargs: Any

@@ -17,8 +17,10 @@ from dynamic_kernels_experiments.common.harness import distribute
 from dynamic_kernels_experiments.common.harness.options import Options, Schedule
 from dynamic_kernels_experiments.common.harness.runner import Run, run_grid
 from dynamic_kernels_experiments.common.harness.training import Trainer
-from dynamic_kernels_experiments.papers.geo100 import experiment  # noqa: F401 (once, for every fork)
-from dynamic_kernels_experiments.papers.geo100 import tuning
+from dynamic_kernels_experiments.papers.geo100 import (
+    experiment,  # noqa: F401 (once, for every fork)
+    tuning,
+)
 from dynamic_kernels_experiments.papers.geo100.settings import RECIPES
 
 import contextual_neurons as cn
