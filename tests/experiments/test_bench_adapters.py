@@ -37,7 +37,7 @@ def test_the_encoder_reads_a_checkpoint_as_keras_hub_does(tmp_path):
 
     tokens = np.array([[4, 9, 31, 0, 0]])
     x = {"token_ids": tokens, "segment_ids": 0 * tokens, "padding_mask": tokens > 0}
-    expected = np.mean(reference(x)["sequence_output"][:, :3], axis=1)
+    expected = np.mean(reference.predict_on_batch(x)["sequence_output"][:, :3], axis=1)
     # KerasHub approximates the GELU.
     assert_close(loaded(encoder(TINY, 5), checkpoint)(tokens), expected, 1e-3)
 

@@ -16,7 +16,9 @@ def test_each_runtime_of_a_rival_computes_the_trained_network(network):
     runtimes = networks.runtimes(network, model)
     assert set(runtimes) == ({"loops", "BLAS"} if network.kind == "Dense" else {"loops"})
     for predict in runtimes.values():
-        np.testing.assert_allclose(predict(data.test.x), model(data.test.x), atol=1e-5)
+        np.testing.assert_allclose(
+            predict(data.test.x), model.predict_on_batch(data.test.x), atol=1e-5
+        )
 
 
 @pytest.mark.slow

@@ -25,7 +25,7 @@ class Size:
     @property
     def upper_half(self) -> str:
         """An expression for the layers of the later blocks."""
-        return rf"layer\.({'|'.join(map(str, range(self.blocks // 2, self.blocks)))})\."
+        return f"layer-({'|'.join(map(str, range(self.blocks // 2, self.blocks)))})-"
 
 
 MINILM = Size(blocks=6, width=384, heads=12)
@@ -73,25 +73,25 @@ def encoder(size: Size, length: int, lora_contexts: int = 0, lora_layers: str = 
     def heads(x: keras.KerasTensor, name: str) -> keras.KerasTensor:
         h = dense(x, name)
         if lora_contexts and not name.endswith("key") and re.search(lora_layers, name):
-            h += LowRank(lora_contexts, name=f"{name}.lora")(x, ids)
+            h += LowRank(lora_contexts, name=f"{name}-lora")(x, ids)
         return ops.reshape(h, (-1, length, size.heads, size.width // size.heads))
 
-    # The layers have the names of the published checkpoint.
-    x = embedded(tokens, size.vocabulary, "embeddings.word_embeddings")
+    # The published checkpoint's names, with hyphens for its dots, which PyTorch refuses.
+    x = embedded(tokens, size.vocabulary, "embeddings-word_embeddings")
     places = ops.cumsum(ops.ones_like(tokens), axis=1) - 1
-    x += embedded(places, size.positions, "embeddings.position_embeddings")
-    x += embedded(ops.zeros_like(tokens), 2, "embeddings.token_type_embeddings")
-    x = normalized(x, "embeddings.LayerNorm")
+    x += embedded(places, size.positions, "embeddings-position_embeddings")
+    x += embedded(ops.zeros_like(tokens), 2, "embeddings-token_type_embeddings")
+    x = normalized(x, "embeddings-LayerNorm")
     padding = ops.where(present, 0.0, -1e9)[:, None, None, :]
-    for block in (f"encoder.layer.{index}" for index in range(size.blocks)):
-        q, k, v = (heads(x, f"{block}.attention.self.{n}") for n in ("query", "key", "value"))
+    for block in (f"encoder-layer-{index}" for index in range(size.blocks)):
+        q, k, v = (heads(x, f"{block}-attention-self-{n}") for n in ("query", "key", "value"))
         scores = ops.einsum("bthd,bshd->bhts", q, k) * (size.width // size.heads) ** -0.5
         mixed = ops.einsum("bhts,bshd->bthd", ops.softmax(scores + padding), v)
         mixed = ops.reshape(mixed, (-1, length, size.width))
-        x += dense(mixed, f"{block}.attention.output.dense")
-        x = normalized(x, f"{block}.attention.output.LayerNorm")
-        inner = ops.gelu(dense(x, f"{block}.intermediate.dense", 4), approximate=False)
-        x = normalized(x + dense(inner, f"{block}.output.dense"), f"{block}.output.LayerNorm")
+        x += dense(mixed, f"{block}-attention-output-dense")
+        x = normalized(x, f"{block}-attention-output-LayerNorm")
+        inner = ops.gelu(dense(x, f"{block}-intermediate-dense", 4), approximate=False)
+        x = normalized(x + dense(inner, f"{block}-output-dense"), f"{block}-output-LayerNorm")
     weights = ops.cast(present, x.dtype)[:, :, None]
     pooled = ops.sum(x * weights, axis=1) / ops.sum(weights, axis=1)
     return keras.Model([tokens, ids] if lora_contexts else tokens, pooled, name="encoder")
@@ -110,7 +110,7 @@ def loaded(model: keras.Model, checkpoint: Mapping[str, np.ndarray]) -> keras.Mo
 
 def _frozen(model: keras.Model) -> dict[str, keras.Variable]:
     return {
-        f"{layer.name}.{part}": weight
+        f"{layer.name.replace('-', '.')}.{part}": weight
         for layer in model.layers
         for part, weight in zip(("weight", "bias"), layer.non_trainable_weights, strict=False)
     }
