@@ -1,14 +1,16 @@
 """All that the package knows of Keras beyond its public API. Look here when Keras changes."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
 import keras
+import numpy as np
 from keras.src import backend
 from keras.src.backend.common.stateless_scope import in_stateless_scope
-from keras.src.utils import torch_utils
+from keras.src.utils import module_utils, torch_utils
 
 from .tensors import Tensor
 
@@ -112,6 +114,16 @@ def summed_over_replicas(optimizer: keras.Optimizer, value: Tensor) -> Tensor:
 def stored(variable: keras.Variable) -> list[Tensor]:
     """Each replica's own tensor, untouched by any scope that would cast or replace it."""
     return list(getattr(variable._value, "__dict__", {}).get("_values", [variable._value]))
+
+
+def value_outside_traces(variable: keras.Variable) -> np.ndarray | None:
+    """What a variable holds now, or None if the trace that is under way has made or hidden it."""
+    graphs = keras.backend.backend() == "tensorflow"
+    scope = module_utils.tensorflow.init_scope if graphs else contextlib.nullcontext
+    # Each back end has errors of its own for that.
+    with contextlib.suppress(Exception), scope():
+        return keras.ops.convert_to_numpy(stored(variable)[0] + 0)
+    return None
 
 
 def is_eager() -> bool:

@@ -11,12 +11,21 @@ from numpy.typing import ArrayLike
 
 from .._utils import checks
 from .._utils.aliases import Config, Sizes
+from .._utils.keras_private import in_stateless_scope, is_eager, value_outside_traces
 from .._utils.registration import register
 from .._utils.tensors import Shape, Tensor, as_rows, read, to_numpy
+from ..layers.migration import Store
+from . import ranges
+from .ranges import ROWS, Ranges
 
-# Training steps without a new extreme, after which the range is final.
-PATIENCE = 1000
-_FAR = float(np.finfo("float32").max)
+FASTEST, SLOWEST_PACE = 3.0, 0.08
+# Where training shows the contexts only batch by batch, there are taken to be this many.
+MANY = 10_000
+
+
+def _pace(contexts: int, columns: int) -> float:
+    """Quick sines need contexts close together, or they swing freely between them."""
+    return float(np.clip(contexts / 100 * 6.0 ** (1 - columns), SLOWEST_PACE, 1))
 
 
 @register
@@ -26,14 +35,16 @@ class ContextEncoder(keras.layers.Layer):
     It maps each column's range to -1 to 1, passes that through dense layers with a sine as their
     activation, and ends with a linear layer. So its output is bounded, whatever the context.
 
-    Training finds the range, and keeps it for good once 1,000 steps in a row have not widened it.
-    `adapt` fixes it at once. Call that if your own loop does not pass `training=True`.
+    A column gets its range once, and keeps it. The `fit` of a `dk.Sequential` or `DynamicMLP`
+    takes it from all the data. In any other model the first few hundred training rows give it,
+    unless you call `adapt`. A column that is constant is ignored, until training varies it.
 
     Args:
         units: The width of the output.
         hidden: The width of each sine layer.
-        frequency: How fast the first layer's sines start out, in radians per half range. Raise it
-            for a context that is finely sampled and changes the rule quickly.
+        frequency: How fast the first layer's sines start out, in radians per half range. By
+            default from 3 for many contexts in few columns to 0.24 for few in many. Below 3, a
+            quarter of them then see a positive column of a wide range as a logarithm.
 
     Input shape:
         (batch, ..., D).
@@ -51,19 +62,25 @@ class ContextEncoder(keras.layers.Layer):
     """
 
     def __init__(
-        self, units: int = 8, *, hidden: Sizes = (32, 32, 32), frequency: float = 3.0, **kwargs: Any
+        self,
+        units: int = 8,
+        *,
+        hidden: Sizes = (32, 32, 32),
+        frequency: float | None = None,
+        **kwargs: Any,
     ) -> None:
         # Half precision cannot tell one year from the next.
         super().__init__(**kwargs, autocast=False)
         self.units = checks.whole_number("units", units)
         self.hidden = checks.whole_numbers("hidden", hidden)
-        self.frequency = checks.positive("frequency", frequency)
+        self.frequency = checks.positive_or_none("frequency", frequency)
         self.supports_masking = True
+        self._watching = True
 
     def build(self, input_shape: Shape) -> None:
         width = checks.known_width("context", input_shape)
-        # With the low end above the high one, a column has no range yet.
-        self.low, self.high, self.patience = (
+        # `told` is 1 once `adapt` or `training=True` has said which contexts are for training.
+        self.low, self.high, self.rows, self.pace, self.told = (
             self.add_weight(
                 name=name,
                 shape=shape,
@@ -73,12 +90,14 @@ class ContextEncoder(keras.layers.Layer):
                 aggregation="only_first_replica",
             )
             for name, shape, start in (
-                ("low", (width,), 1),
-                ("high", (width,), -1),
-                ("patience", (), PATIENCE),
+                ("low", (width,), 0),
+                ("high", (width,), 0),
+                ("rows", (width,), 0),
+                ("pace", (), 1 if self.frequency else _pace(MANY, width)),
+                ("told", (), 0),
             )
         )
-        fastest = self.frequency / math.sqrt(width)
+        fastest = (self.frequency or FASTEST) / math.sqrt(width)
         options = {
             "kernel_initializer": keras.initializers.RandomUniform(-fastest, fastest),
             "bias_initializer": keras.initializers.RandomUniform(-math.pi, math.pi),
@@ -92,23 +111,35 @@ class ContextEncoder(keras.layers.Layer):
             width, options = units, {}
 
     def adapt(self, data: ArrayLike | Iterable[Tensor]) -> None:
-        """Fix each column's range, from an array of contexts or from batches of them."""
+        """Fix each column's range anew, from an array of contexts or from batches of them."""
         whole = hasattr(data, "shape") or isinstance(data, list | tuple)
-        extremes = []
-        for batch in [data] if whole else data:  # type: ignore[union-attr]
-            values = np.asarray(to_numpy(batch) if ops.is_tensor(batch) else batch, "float64")
-            width = self._checked_width(values.shape)
-            if not np.isfinite(values).all():
-                raise ValueError("The contexts must be finite. Received: NaN or infinity")
-            if len(rows := values.reshape(-1, width)):
-                extremes += [rows.min(axis=0), rows.max(axis=0)]
-        if not extremes:
-            raise ValueError("`adapt` needs at least one context. Received: none")
+        self._take([data] if whole else data, self.variable_dtype, anew=True)  # type: ignore
+
+    def before_fit(self, batches: Iterable[Tensor]) -> None:
+        """Give a range to each column that has none. `fit` rounds its data to `floatx`."""
+        if not self.built or (to_numpy(self.rows) < ROWS).any():
+            self._take(batches, min(self.variable_dtype, keras.config.floatx()), anew=False)
+
+    def _take(self, batches: Iterable[Tensor], dtype: str, anew: bool) -> None:
+        low, high, count = ranges.of_batches(batches, dtype)
         if not self.built:
-            self.build((None, width))
-        self.low.assign(np.min(extremes, axis=0))
-        self.high.assign(np.max(extremes, axis=0))
-        self.patience.assign(0)
+            self.build((None, len(low)))
+        self._checked_width((None, len(low)))
+        old_low, old_high, rows = (to_numpy(each) for each in (self.low, self.high, self.rows))
+        if not anew and (rows >= ROWS).any():
+            # As in `ranges.widened`, a column that begins to vary late keeps its centre.
+            centre = (old_low + old_high) / 2
+            reach = np.maximum(high - centre, centre - low)
+            late = (rows < ROWS) & (reach > ranges.ROUNDING * np.abs(centre))
+            low = np.where(late, centre - reach, old_low)
+            high = np.where(late, centre + reach, old_high)
+        elif not self.frequency:
+            # Two rows are a range's ends, rather than the contexts themselves.
+            self.pace.assign(_pace(count if count > 2 else MANY, int(np.sum(high > low))))
+        self.low.assign(low)
+        self.high.assign(high)
+        self.rows.assign(np.where(high > low, ROWS, 1))
+        self.told.assign(1)
 
     def _checked_width(self, shape: Shape) -> int:
         return checks.known_width("context", shape, self.low.shape[0] if self.built else None)
@@ -121,36 +152,56 @@ class ContextEncoder(keras.layers.Layer):
         self, inputs: Tensor, mask: Tensor | None = None, training: bool | None = None
     ) -> Tensor:
         self._checked_width(tuple(inputs.shape))
-        h = ops.cast(ops.convert_to_tensor(inputs, sparse=False), self.variable_dtype)
-        low, high = read(self.low), read(self.high)
-        if training and self.trainable:
-            low, high = self._widened(low, high, ops.stop_gradient(h), mask)
-        h = (h - (low + high) / 2) / ops.where(high > low, (high - low) / 2, ops.ones_like(low))
-        for layer in self.stack[:-1]:
-            h = ops.sin(layer(h))
-        return ops.cast(self.stack[-1](h), self.compute_dtype)
+        context = ops.cast(ops.convert_to_tensor(inputs, sparse=False), self.variable_dtype)
+        known, told = Ranges(*map(read, (self.low, self.high, self.rows))), read(self.told)
+        if training or (training is None and self._may_train_untold()):
+            counts = ops.ones_like(context, "bool")
+            if mask is not None:
+                counts = ops.logical_and(counts, ops.expand_dims(mask, -1))
+            if training:
+                self.told.assign(told := ops.ones_like(told))
+            else:
+                counts = ops.logical_and(counts, self._trains_untold())
+            known = ranges.widened(known, as_rows(ops.stop_gradient(context)), as_rows(counts))
+            for variable, value in zip((self.low, self.high, self.rows), known, strict=True):
+                variable.assign(value)
+        h, first, pace = ranges.scaled(known, context, told), self.stack[0], read(self.pace)
+        if self.frequency or not self.hidden:
+            h = first(h)
+        else:
+            quarter = ops.arange(first.units) < first.units // 4
+            h = pace * ops.where(quarter, first(ranges.bent(known, context, h, pace < 1)), first(h))
+        for layer in self.stack[1:]:
+            h = layer(ops.sin(h))
+        return ops.cast(h, self.compute_dtype)
 
-    def _widened(
-        self, low: Tensor, high: Tensor, context: Tensor, mask: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        """Store and return the range with this batch in it."""
-        patience = read(self.patience)
-        counts = ops.logical_and(ops.isfinite(context), patience > 0)
-        if mask is not None:
-            counts = ops.logical_and(counts, ops.expand_dims(mask, -1))
-        # The range so far joins as two more rows, which also serves an empty batch.
-        counts = ops.concatenate([as_rows(counts), ops.stack([low <= high] * 2)])
-        rows = ops.concatenate([as_rows(context), ops.stack([low, high])])
-        far, known = ops.ones_like(rows) * _FAR, ops.any(counts, axis=0)
-        lowest = ops.where(known, ops.min(ops.where(counts, rows, far), axis=0), low)
-        highest = ops.where(known, ops.max(ops.where(counts, rows, -far), axis=0), high)
-        wider = ops.any(ops.logical_or(ops.not_equal(lowest, low), ops.not_equal(highest, high)))
-        self.low.assign(lowest)
-        self.high.assign(highest)
-        self.patience.assign(
-            ops.where(wider, ops.ones_like(patience) * PATIENCE, ops.relu(patience - 1))
-        )
-        return lowest, highest
+    def _trains_untold(self) -> Tensor:
+        """A model whose `call` takes no `training` shows that it trains by moving a zero bias."""
+        moved = ops.any(ops.not_equal(read(self.stack[-1].bias), 0)) if self.trainable else True
+        unsettled = ops.logical_and(read(self.told) < 1, ops.all(read(self.rows) < ROWS))
+        return ops.logical_and(unsettled, moved)
+
+    def _may_train_untold(self) -> bool:
+        """False wherever that is sure, so that a call to transform or export assigns nothing."""
+        if keras.backend.backend() == "jax":
+            return in_stateless_scope()
+        if self._watching:
+            told, rows = value_outside_traces(self.told), value_outside_traces(self.rows)
+            if told is None or rows is None:
+                return keras.backend.backend() == "tensorflow"
+            self._watching = not told and bool((rows < ROWS).all())
+        return self._watching and (not is_eager() or bool(self._trains_untold()))
+
+    def load_own_variables(self, store: Store) -> None:
+        self._watching = True
+        if len(store.keys()) == 3:
+            # Format 3 had the ends alone, and only centred a column that was constant or unseen.
+            low, high = (np.asarray(store[key]) for key in "01")
+            centre, free = (low + high) / 2, high > low
+            ends = np.where(free, [low, high], [centre - 1, centre + 1])
+            rows = np.where(free, ROWS, low == high).astype(low.dtype)
+            store = dict(zip("01234", [*ends, rows, *np.ones(2, low.dtype)], strict=True))
+        super().load_own_variables(store)
 
     def get_config(self) -> Config:
         return {

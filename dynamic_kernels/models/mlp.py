@@ -18,6 +18,14 @@ CODE_WIDTH = 16
 LARGEST_DEFAULT_RANK = 64
 
 
+def _first_layer() -> Config:
+    """Steep and spread out, so that it tells nearby points apart from the start."""
+    return {
+        "kernel_initializer": keras.initializers.VarianceScaling(9, "fan_avg", "uniform"),
+        "bias_initializer": keras.initializers.RandomUniform(-1, 1),
+    }
+
+
 @register
 class DynamicMLP(Sequential):
     """A dense network on `[x, c]` whose every kernel follows the context.
@@ -74,6 +82,7 @@ class DynamicMLP(Sequential):
                 rank=self._rank_for(rows, width),
                 residual=True,
                 orthogonal=False,
+                **(_first_layer() if index == 0 and len(self.units) > 1 else {}),
                 name=f"dense_{index}",
                 **shared,
             )

@@ -1,15 +1,36 @@
 """A stack of layers that share one context."""
 
-from collections.abc import Iterable, Sequence
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 import keras
+import numpy as np
 
 from .._utils.aliases import Config, Masks
+from .._utils.keras_private import sublayers
 from .._utils.registration import register
 from .._utils.tensors import Shape, Tensor
 from ..layers.attention import DynamicMultiHeadAttention
 from ..layers.pair import split
+from .encoder import ContextEncoder
+
+_READ_IDS = (
+    keras.layers.CategoryEncoding,
+    keras.layers.Embedding,
+    keras.layers.Hashing,
+    keras.layers.IntegerLookup,
+    keras.layers.Lambda,
+)
+
+
+def _on_floats(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def with_floats(model: "Sequential", x: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return method(model, model._with_floats(x), *args, **kwargs)
+
+    return with_floats
 
 
 @register
@@ -69,11 +90,39 @@ class Sequential(keras.Model):
             raise ValueError(f"`layers` must be Keras layers. Received: {layer!r}")
 
     def __call__(self, inputs: Sequence[Tensor], *args: Any, **kwargs: Any) -> Tensor:
+        inputs = self._with_floats(inputs)
         if not self.built:
             # Keras tells `build` only the shapes, and ids or text must stay what they are.
             x, context = split(self, inputs)
             self._dtypes = self._dtype_for(x), self._dtype_for(context)
         return super().__call__(inputs, *args, **kwargs)
+
+    def _with_floats(self, inputs: Any) -> Any:
+        """Keras would cut a context of 64-bit integers, such as milliseconds, to 32 bits on JAX."""
+        if isinstance(self.encoder, ContextEncoder) and _is_pair(inputs):
+            x, context = inputs
+            if isinstance(context, np.ndarray) or hasattr(context, "iloc"):
+                values = np.asarray(context)
+                return [x, values.astype("float64")] if values.dtype.kind in "iu" else inputs
+        return inputs
+
+    evaluate = _on_floats(keras.Model.evaluate)
+    predict = _on_floats(keras.Model.predict)
+    predict_on_batch = _on_floats(keras.Model.predict_on_batch)
+    test_on_batch = _on_floats(keras.Model.test_on_batch)
+    train_on_batch = _on_floats(keras.Model.train_on_batch)
+
+    @functools.wraps(keras.Model.fit)
+    def fit(self, x: Any = None, *args: Any, **kwargs: Any) -> keras.callbacks.History:
+        x = self._with_floats(x)
+        if isinstance(held_out := kwargs.get("validation_data"), list | tuple):
+            kwargs["validation_data"] = self._with_floats(held_out[0]), *held_out[1:]
+        if isinstance(self.encoder, ContextEncoder):
+            if _is_pair(x):
+                self.encoder.before_fit([x[1]])
+            elif _is_finite(x):
+                self.encoder.before_fit(split(self, batch[0])[1] for batch in x)
+        return super().fit(x, *args, **kwargs)
 
     def _dtype_for(self, given: Tensor) -> str:
         if getattr(given.dtype, "kind", None) in ("U", "S", "O"):
@@ -94,9 +143,17 @@ class Sequential(keras.Model):
     def symbolic_inputs(self) -> list[keras.KerasTensor]:
         """New inputs for x and the context, like those that the model was built for."""
         shapes = {"x": self._x_shape, "context": self._context_shape}
+        steered = [layer for layer in self.stack if _takes_context(layer)]
+        first = next((index for index, each in enumerate(self.stack) if each.weights), 0)
+        readers = self.stack[: first + 1], steered if self.encoder is None else [self.encoder]
+        # Integers in a first call do not show that the input is never a fraction.
+        dtypes = [
+            dtype if dtype == "string" or any(map(_may_read_ids, layers)) else self.variable_dtype
+            for dtype, layers in zip(self._dtypes, readers, strict=True)
+        ]
         return [
             keras.Input(batch_shape=shape, dtype=dtype, name=name)
-            for (name, shape), dtype in zip(shapes.items(), self._dtypes, strict=True)
+            for (name, shape), dtype in zip(shapes.items(), dtypes, strict=True)
         ]
 
     def call(self, inputs: Sequence[Tensor], training: bool | None = None) -> Tensor:
@@ -145,6 +202,31 @@ class Sequential(keras.Model):
     def build_from_config(self, config: Config) -> None:
         self._dtypes = tuple(config["dtypes"])
         self.build(config["input_shape"])
+
+
+def _is_pair(inputs: object) -> bool:
+    return isinstance(inputs, list | tuple) and len(inputs) == 2
+
+
+def _is_finite(data: Any) -> bool:
+    """Whether these are batches that end, and that can be read twice."""
+    with contextlib.suppress(TypeError, NotImplementedError):
+        return (
+            len(data) > 0
+            and not hasattr(data, "shape")
+            and not isinstance(data, list | tuple | dict)
+        )
+    return False
+
+
+def _may_read_ids(layer: keras.Layer) -> bool:
+    """A class of the user's own may, too."""
+    return any(
+        isinstance(each, _READ_IDS)
+        or getattr(each, "num_contexts", None)
+        or not type(each).__module__.startswith(("keras.", "dynamic_kernels."))
+        for each in (layer, *sublayers(layer, recursive=True))
+    )
 
 
 def _takes_context(layer: keras.Layer) -> bool:

@@ -12,6 +12,7 @@ import pytest
 
 import contextual_neurons as cn
 import dynamic_kernels as dk
+from dynamic_kernels.adapt.walking import paths
 
 from ..dynamic_kernels.helpers import normal, stirred
 
@@ -125,8 +126,11 @@ def build(name, *, any_length=False, **options):
 
 
 def ready(model):
-    """With weights that matter, and any inputs grouped."""
+    """With weights that matter, any context's range known, and any inputs grouped."""
     stirred(model)
+    for layer in paths(model):
+        if isinstance(layer, dk.ContextEncoder):
+            layer.adapt(normal(8, layer.low.shape[0]))
     if hasattr(model.layers[-1], "regroup"):
         model.layers[-1].regroup()
     return model

@@ -7,7 +7,6 @@ from keras import layers, ops
 
 import dynamic_kernels as dk
 from dynamic_kernels.core import kernel
-from dynamic_kernels.models import encoder as encoder_module
 
 from .helpers import MODES, QUICKLY, assert_close, model_of, normal, stirred, weights_of
 
@@ -18,13 +17,13 @@ def numbers(layer):
     return [weight.numpy().astype("float64") for weight in layer.weights]
 
 
-def encoded(encoder, c, seen):
+def encoded(encoder, c, seen, pace=1):
     """The equation, for a range taken from `seen`."""
     low, high = seen.min(axis=0), seen.max(axis=0)
-    h = (c - (low + high) / 2) / np.where(high > low, (high - low) / 2, 1)
+    h = (c - (low + high) / 2) / np.where(high > low, (high - low) / 2, np.inf)
     *hidden, (last, bias) = map(numbers, encoder.stack)
-    for matrix, phase in hidden:
-        h = np.sin(h @ matrix + phase)
+    for index, (matrix, phase) in enumerate(hidden):
+        h = np.sin((1 if index else pace) * (h @ matrix + phase))
     return h @ last + bias
 
 
@@ -68,20 +67,11 @@ def test_a_wide_layer_of_low_rank_builds_no_kernel(monkeypatch):
 
 @pytest.mark.parametrize("form", [np.asarray, np.ndarray.tolist, lambda c: iter([c[:9], c[9:]])])
 def test_the_encoder_follows_its_equation_in_raw_units(form):
-    encoder = dk.ContextEncoder(4, hidden=(5, 6))
+    encoder = dk.ContextEncoder(4, hidden=(5, 6), frequency=3)
     encoder.adapt(form(RAW))
-    other = RAW[:8] + [50, 0, 1]
+    other = RAW[:8] + [50, 0, 0]
     for training in (False, True):
         assert_close(encoder(other, training=training), encoded(encoder, other, RAW), 1e-3)
-
-
-def test_training_finds_the_range_and_then_keeps_it(monkeypatch):
-    monkeypatch.setattr(encoder_module, "PATIENCE", 3)
-    encoder, raw = dk.ContextEncoder(), RAW.astype("float32")
-    encoder(raw)
-    for batch in [raw[:0], *np.split(raw[raw[:, 0].argsort()], 8), raw * np.nan, raw, raw, 2 * raw]:
-        encoder(batch, training=True)
-    assert_close([encoder.low, encoder.high], [raw.min(axis=0), raw.max(axis=0)], 0)
 
 
 def test_padding_is_not_part_of_the_range():
@@ -143,7 +133,7 @@ def test_sequential_passes_masks_and_training_on():
 def test_the_mlp_follows_its_equation():
     x, model = normal(64, 20, 2), dk.DynamicMLP([5, 4, 3], "tanh")
     model.encoder.adapt(RAW)
-    found, code = model([x, RAW]), encoded(model.encoder, RAW, RAW)
+    found, code = model([x, RAW]), encoded(model.encoder, RAW, RAW, pace=64 / 600)
     for layer in model.stack:
         y = dynamic_dense(weights_of(layer), x, code)
         x = np.tanh(y)

@@ -1,0 +1,73 @@
+"""Scaling columns of numbers in physical units, in double precision."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+# Differences below this share of a value are what single precision, or six digits, can cause.
+ROUNDING = 1e-6
+
+
+def varies(rows: np.ndarray) -> np.ndarray:
+    """For each column of a matrix, whether it differs by more than rounding. NaN is left out."""
+    low, high = np.nanmin(rows, axis=0), np.nanmax(rows, axis=0)
+    span, size = high - low, np.maximum(-low, high)
+    found = span > ROUNDING * size
+    # A clock or a counter far from zero moves by whole units, which float32 holds exactly or
+    # lacks. What it has rounded itself is one true value at most, beside its own.
+    for column in np.flatnonzero(~found & (span >= 1) & (span > 1e-13 * size)):
+        values = np.unique(rows[:, column])
+        inexact = np.sum(np.abs(values - values.astype("float32")) > 0)
+        found[column] = inexact > 1 or size[column] < 2**23
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class Range:
+    """Maps each column, which is the last axis, to -1 to 1, and a constant one to 0."""
+
+    low: np.ndarray
+    high: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> Self:
+        rows = _rows(values)
+        low = np.nanmin(rows, axis=0)
+        return cls(low, np.where(varies(rows), np.nanmax(rows, axis=0), low))
+
+    @property
+    def width(self) -> np.ndarray:
+        """To divide by: infinite for a constant column."""
+        return np.where(self.high > self.low, self.high - self.low, np.inf)
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        return (2 * values - self.low - self.high) / self.width
+
+    def undo(self, scaled: np.ndarray) -> np.ndarray:
+        return self.low + (scaled + 1) / 2 * (self.high - self.low)
+
+
+@dataclass(frozen=True, eq=False)
+class Standard:
+    """Maps each column to a mean of 0 and a standard deviation of 1, and a constant one to 0."""
+
+    mean: np.ndarray
+    deviation: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> Self:
+        rows = _rows(values)
+        # A field's small ripple on a large mean is its signal, so only float64's rounding is none.
+        mean, span = np.nanmean(rows, axis=0), np.nanmax(rows, axis=0) - np.nanmin(rows, axis=0)
+        return cls(mean, np.nanstd(rows, axis=0) * (span > 1e-13 * np.abs(mean)))
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        return (values - self.mean) / np.where(self.deviation > 0, self.deviation, np.inf)
+
+    def undo(self, scaled: np.ndarray) -> np.ndarray:
+        return scaled * self.deviation + self.mean
+
+
+def _rows(values: np.ndarray) -> np.ndarray:
+    return values.reshape(-1, values.shape[-1]).astype("float64", copy=False)
