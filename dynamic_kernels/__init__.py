@@ -1,5 +1,7 @@
 """Layers whose weight matrix is assembled per sample from a context."""
 
+from typing import TYPE_CHECKING
+
 from . import plot
 from .adapt.adapter import Adapter
 from .adapt.contextualize import contextualize
@@ -25,6 +27,9 @@ from .models.sequential import Sequential
 from .orthogonal.inspection import orthogonality_error, orthonormalize
 from .orthogonal.optimizers import SVDSGD, SVDAdam
 
+if TYPE_CHECKING:
+    from .surrogate.surrogate import Surrogate
+
 __all__ = [
     "SVDSGD",
     "Adapter",
@@ -44,6 +49,7 @@ __all__ = [
     "SVDAdam",
     "SVDDense",
     "Sequential",
+    "Surrogate",
     "contextualize",
     "orthogonality_error",
     "orthonormalize",
@@ -51,3 +57,12 @@ __all__ = [
     "rank_bound",
     "specialize",
 ]
+
+
+def __getattr__(name: str) -> type:
+    """`Surrogate` is imported on first use, since the layers need nothing but Keras."""
+    if name != "Surrogate":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from .surrogate.surrogate import Surrogate
+
+    return Surrogate

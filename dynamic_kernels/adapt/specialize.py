@@ -1,7 +1,7 @@
 """From a context-aware model to a plain one for a single context."""
 
 import warnings
-from typing import TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast, runtime_checkable
 
 import keras
 import numpy as np
@@ -23,7 +23,14 @@ from .walking import Values, fresh_input, graph_of, paths, replay, required_grap
 _Structure = TypeVar("_Structure")
 
 
-def specialize(model: keras.Model, context: Contexts) -> keras.Model:
+@runtime_checkable
+class FoldsItself(Protocol):
+    """A `Surrogate`."""
+
+    def _specialized(self, parameters: Any) -> keras.Model: ...
+
+
+def specialize(model: keras.Model | FoldsItself, context: Contexts) -> keras.Model:
     """Return a model of stock Keras layers that equals `model` in one fixed context.
 
     Whatever depends on the context alone, such as an embedding or a normalization, is computed
@@ -33,13 +40,14 @@ def specialize(model: keras.Model, context: Contexts) -> keras.Model:
     `call` of its own is such a layer: it stays, with a constant context, and a warning names it.
 
     Args:
-        model: A functional model, a built `dk.Sequential` or `DynamicMLP`, or an `Adapter`.
-            It is not changed.
+        model: A functional model, a built `dk.Sequential` or `DynamicMLP`, an `Adapter`, or a
+            fitted `Surrogate`. It is not changed.
         context: One value for the model's last input, or a dict of values by input name. A
-            leading batch axis of size 1 is optional.
+            leading batch axis of size 1 is optional. For a surrogate, one row of parameters.
 
     Returns:
-        A new model, not compiled, without the fixed inputs.
+        A new model, not compiled, without the fixed inputs. A surrogate's maps coordinates
+            (batch, points, axes) to (batch, points, quantities), both in the user's units.
 
     Examples:
         >>> import keras, dynamic_kernels as dk
@@ -49,6 +57,8 @@ def specialize(model: keras.Model, context: Contexts) -> keras.Model:
         >>> plain.input_shape, type(plain.layers[-1]).__name__
         ((None, 14), 'Dense')
     """
+    if isinstance(model, FoldsItself):
+        return model._specialized(context)
     if isinstance(model, Adapter) and not _has_own_call(model):
         return model.merged(cast(ArrayLike, context))
     graph, walk = required_graph(model, "specialize"), _Specialization()

@@ -1,0 +1,80 @@
+"""Where the runs lie among the parameters, and which of them are held out together."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from .._utils.scaling import ROUNDING, Range
+
+FOLDS, LEAST_UNITS = 5, 3
+
+
+def distinct(parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first row of each setting, and each row's setting. Rounding makes no new setting."""
+    ranks = []
+    for column, width in zip(parameters.T, Range.of(parameters).width, strict=True):
+        values, which = np.unique(column, return_inverse=True)
+        # Neither a small value among large ones nor a clock's last digit is rounding.
+        apart = np.diff(values) > np.clip(np.abs(values[1:]), 1e-9 * width, width) * ROUNDING
+        ranks.append(np.r_[0, np.cumsum(apart)][which])
+    _, first, which = np.unique(np.transpose(ranks), axis=0, return_index=True, return_inverse=True)
+    return first, which.ravel()
+
+
+def merged(values: np.ndarray, which: np.ndarray) -> np.ndarray:
+    """The mean over each setting's runs, of those that are not NaN."""
+    members = sparse.csr_array((np.ones(len(which)), (which, np.arange(len(which)))))
+    flat = values.reshape(len(values), -1)
+    with np.errstate(invalid="ignore"):
+        means = (members @ np.nan_to_num(flat)) / (members @ ~np.isnan(flat))
+    return means.reshape(-1, *values.shape[1:])
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    # The different rows of the parameters that vary.
+    settings: np.ndarray
+    # Each run's setting.
+    which: np.ndarray
+    # For each fold its units: the settings that repeats and groups tie together.
+    folds: list[list[np.ndarray]]
+
+    @classmethod
+    def of(cls, parameters: np.ndarray, groups: np.ndarray, random: np.random.Generator) -> Self:
+        first, which = distinct(parameters)
+        ties = sparse.csr_array((np.ones(len(which)), (which, groups)))
+        count, unit = sparse.csgraph.connected_components(ties @ ties.T, directed=False)
+        if count < LEAST_UNITS:
+            raise ValueError(
+                f"To be validated, a surrogate needs {LEAST_UNITS} different settings of "
+                f"`parameters`, in different `groups` if there are any. Received: {count}"
+            )
+        size = min(FOLDS, count)
+        # Neighbours go to different folds, so that no fold leaves a wide hole.
+        fold = np.concatenate([random.permutation(size) for _ in range(0, count, size)])[:count]
+        units = [np.flatnonzero(unit == each) for each in range(count)]
+        folds = [[units[each] for each in np.flatnonzero(fold == k)] for k in range(size)]
+        return cls(parameters[first], which, folds)
+
+    @property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.which)
+
+    @property
+    def units(self) -> list[np.ndarray]:
+        return [unit for fold in self.folds for unit in fold]
+
+    def held(self, fold: int) -> np.ndarray:
+        return np.concatenate(self.folds[fold])
+
+    def seen(self, fold: int) -> np.ndarray:
+        return np.setdiff1d(np.arange(len(self.settings)), self.held(fold))
+
+    def others(self) -> np.ndarray:
+        """For each pair of settings, whether validation lets one predict the other."""
+        unit = np.empty(len(self.settings), int)
+        for number, rows in enumerate(self.units):
+            unit[rows] = number
+        return unit[:, None] != unit

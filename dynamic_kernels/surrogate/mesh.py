@@ -1,0 +1,92 @@
+"""The points that runs share, and the way from values on them to values between them."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.spatial import KDTree
+from sklearn.tree import DecisionTreeRegressor
+
+from .design import Design, merged
+from .process import Process
+
+NEIGHBOURS = 8
+# Where runs share no mesh, this many of their points stand in for one.
+SAMPLED_NODES = 2000
+# Squared distances in the scaled coordinates, below which two points are one.
+TOUCHING = 1e-16
+
+
+@dataclass(frozen=True, eq=False)
+class Motion:
+    """How nodes that keep their numbers move with the parameters."""
+
+    process: Process
+    nodes: np.ndarray  # (settings, points, axes)
+
+
+@dataclass(frozen=True, eq=False)
+class Mesh:
+    nodes: np.ndarray  # (points, axes); for a moving mesh, their mean
+    # Whether every run has a value for each of these nodes, by its number.
+    shared: bool
+    # How far a point may lie from its node.
+    tolerance: float = 0.0
+    motion: Motion | None = None
+
+    @classmethod
+    def of(cls, points: np.ndarray, design: Design, random: np.random.Generator) -> Self:
+        if len(points) == 1:
+            return cls(points[0], True)
+        if not np.isnan(points).any():
+            nodes = merged(points, design.which)
+            flat = nodes.reshape(len(nodes), -1)
+            process = Process.start("Gaussian", design.settings, design.counts).fitted(flat)
+            expected = np.empty_like(flat)
+            expected[np.concatenate(design.units)] = process.left_out(design.units)[0] @ flat
+            off = np.linalg.norm(expected.reshape(nodes.shape)[design.which] - points, axis=-1)
+            apart = np.unique(points[0], axis=0)
+            spacing = np.median(KDTree(apart).query(apart, 2)[0][:, 1])
+            # Numbers that the parameters cannot trace are of different points in each run.
+            if np.median(off) < spacing / 2:
+                tolerance = min(3 * off.max(), spacing)
+                return cls(nodes.mean(axis=0), True, float(tolerance), Motion(process, nodes))
+        found = points[~np.isnan(points).any(axis=-1)]
+        return cls(np.unique(random.choice(found, SAMPLED_NODES), axis=0), False)
+
+    def at(self, setting: np.ndarray) -> np.ndarray:
+        if self.motion is None:
+            return self.nodes
+        return np.tensordot(self.motion.process.shares(setting[None])[0], self.motion.nodes, 1)
+
+    def on_nodes(self, points: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Each run's values by node. Without a shared mesh, those at its nearest points."""
+        if self.shared:
+            return values
+        sampled = []
+        for own_points, own in zip(points, values, strict=True):
+            known = ~np.isnan(own).all(axis=1)
+            sampled.append(own[known][KDTree(own_points[known]).query(self.nodes)[1]])
+        return np.array(sampled)
+
+
+class Neighbours:
+    """Finds the nodes around a point, by a decision tree, which stock layers can follow too."""
+
+    def __init__(self, nodes: np.ndarray) -> None:
+        self.nodes = nodes
+        self.tree = DecisionTreeRegressor(random_state=0).fit(nodes, nodes)
+        node = np.zeros(self.tree.tree_.node_count, int)
+        node[self.tree.apply(nodes)] = np.arange(len(nodes))
+        nearest = KDTree(nodes).query(nodes, range(1, min(NEIGHBOURS, len(nodes)) + 1))[1]
+        # For each leaf of the tree, the nodes nearest to the one in it.
+        self.around = nearest[node]
+
+    def spread(self, values: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The nodes' values at these points, by inverse distance, and their variance there."""
+        around = self.around[self.tree.apply(points)]
+        squared = np.sum((self.nodes[around] - points[:, None]) ** 2, axis=-1) + TOUCHING
+        shares = (squared.min(axis=1, keepdims=True) / squared)[..., None] ** 2
+        shares /= shares.sum(axis=1, keepdims=True)
+        mean = np.sum(shares * values[around], axis=1)
+        return mean, np.sum(shares * (values[around] - mean[:, None]) ** 2, axis=1)

@@ -1,0 +1,292 @@
+"""A stand-in for a simulation or a test rig."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import keras
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from .._utils import checks
+from .._utils.scaling import ROUNDING, Range, Standard, varies
+from . import files
+from .blend import Blend
+from .design import Design
+from .files import FilePath
+from .fitting import MEMBERS, Fitting, Start, Validation
+from .networks import Networks
+from .report import Report
+from .runs import Parameters, PerRun, checked_runs, is_listed, parameter_table, point_sets
+from .stock import stock_model
+from .uncertainty import NEAR
+
+STEPS = 4000
+# Points are outside the mesh at this share of its size beyond its bounds.
+OUTSIDE = 0.1
+
+
+class FarFromRunsWarning(UserWarning):
+    """A prediction that validation says nothing about."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """All that a surrogate's file holds."""
+
+    parameter_names: list[str]
+    quantity_names: list[str]
+    run_labels: list[str]
+    has_quantity_axis: bool
+    # The value of each parameter that did not vary, and NaN for the others.
+    constants: np.ndarray
+    axes: Range
+    quantities: Standard
+    blend: Blend
+    validation: Validation
+
+
+class Surrogate:
+    """Learns from a simulation's runs to predict new ones, with an error bar.
+
+    It trains five dynamic networks and several Gaussian processes, each with some runs held out,
+    and keeps the blend that predicts those runs best. All numbers may be in any units.
+
+    Args:
+        random_state: Makes a fit repeatable on one machine and back end.
+        steps: How long the networks train. With 0 there are none, and a fit takes seconds.
+        verbose: Whether `fit` shows its progress.
+
+    Examples:
+        >>> import numpy as np, dynamic_kernels as dk
+        >>> speed, x = np.linspace(1, 2, 12), np.linspace(0, 3, 50)
+        >>> waves = np.sin(np.outer(speed, x))
+        >>> surrogate = dk.Surrogate(steps=0).fit(speed, waves, x)
+        >>> values, deviations = surrogate.predict([1.5], return_std=True)
+        >>> bool(np.abs(values[0] - np.sin(1.5 * x)).max() < 0.001)
+        True
+    """
+
+    _start: ClassVar[Start] = Networks.start
+
+    def __init__(
+        self, random_state: int | None = None, *, steps: int = STEPS, verbose: bool = True
+    ) -> None:
+        seeded = random_state is not None
+        self.random_state = checks.whole_number("random_state", random_state, 0) if seeded else None
+        self.steps = checks.whole_number("steps", steps, 0)
+        self.verbose = checks.flag("verbose", verbose)
+        self._state: Fitted | None = None
+
+    def fit(
+        self,
+        parameters: Parameters,
+        snapshots: PerRun,
+        coordinates: PerRun,
+        groups: ArrayLike | None = None,
+        *,
+        quantity_names: Sequence[str] | None = None,
+    ) -> Self:
+        """Learn from these runs, and forget any earlier ones.
+
+        Args:
+            parameters: (runs, D). A data frame names the parameters, and its index the runs.
+            snapshots: (runs, points) or (runs, points, quantities), or a list with an array for
+                each run. NaN, masked and fill values are missing points.
+            coordinates: (points, axes), (runs, points, axes), or a list with an array for each run.
+            groups: A label for each run. Runs of one group, such as the time steps of one
+                simulation, are held out together. Repeats of one setting always are.
+            quantity_names: For the report and the file.
+        """
+        runs = checked_runs(parameters, snapshots, coordinates, groups)
+        count = runs.values.shape[-1]
+        default = [f"quantity {index}" for index in range(count)]
+        names = default if quantity_names is None else list(map(str, np.atleast_1d(quantity_names)))
+        if not len(names) == len(set(names)) == count:
+            raise ValueError(f"`quantity_names` must be {count} different names. Received: {names}")
+        free = varies(runs.parameters)
+        if not free.any():
+            raise ValueError("`parameters` must differ between runs by more than rounding")
+        # One order, whichever the runs came in.
+        order = np.lexsort([np.nansum(runs.values, axis=(1, 2)), *runs.parameters.T[free][::-1]])
+        values = runs.values[order]
+        points = runs.points[order] if len(runs.points) > 1 else runs.points
+        axes, quantities = Range.of(points), Standard.of(values)
+        random = np.random.default_rng(self.random_state)
+        design = Design.of(runs.parameters[order][:, free], runs.groups[order], random)
+        bar = keras.utils.Progbar(self.steps + 1, verbose=self.verbose and self.steps > 0)
+        bar.update(0)
+        fitting = Fitting(design, axes(points), quantities(values), random)
+        blend, validation = fitting.run(type(self)._start, self.steps, bar.update)
+        bar.update(self.steps + 1)
+        self._state = Fitted(
+            runs.parameter_names,
+            names,
+            runs.labels,
+            runs.has_quantity_axis,
+            np.where(free, np.nan, np.median(runs.parameters, axis=0)),
+            axes,
+            quantities,
+            blend,
+            replace(validation, by_run=validation.by_run[np.argsort(order)]),
+        )
+        return self
+
+    @property
+    def _fitted(self) -> Fitted:
+        if self._state is None:
+            raise ValueError("This surrogate is not fitted: call `fit`, or `Surrogate.load`")
+        return self._state
+
+    @property
+    def parameter_names(self) -> list[str]:
+        """In the order of an array's columns."""
+        return list(self._fitted.parameter_names)
+
+    @property
+    def quantity_names(self) -> list[str]:
+        """In the order of a snapshot's last axis."""
+        return list(self._fitted.quantity_names)
+
+    def predict(
+        self, parameters: Parameters, coordinates: PerRun | None = None, return_std: bool = False
+    ) -> Any:
+        """Return a snapshot for each row of parameters, and warn of those far from the runs.
+
+        Args:
+            parameters: (runs, D). A data frame or a dict is read by name.
+            coordinates: As in `fit`. By default the training mesh. A list gives a list.
+            return_std: Also return each value's deviation. About 95% lie within two of the truth.
+        """
+        fitted, settings = self._fitted, self._settings(parameters)
+        if coordinates is None:
+            self._require_mesh()
+            sets: list[Any] = [None]
+        else:
+            sets = self._scaled_points(coordinates, len(settings))
+        # What single precision does to a coordinate, twice over.
+        rounding = 2**-21 * (1 + np.abs(fitted.axes.low) / fitted.axes.width)
+        each_run = sets * (len(settings) // len(sets))
+        values, variances = zip(*fitted.blend(settings, each_run, rounding), strict=True)
+        results: list[Any] = [
+            [fitted.quantities.undo(each) for each in values],
+            [np.sqrt(each) * fitted.quantities.deviation for each in variances],
+        ]
+        if not fitted.has_quantity_axis:
+            results = [[each[:, 0] for each in result] for result in results]
+        if not (is_listed(coordinates) and len(coordinates) == len(sets)):  # type: ignore[arg-type]
+            results = [np.array(result) for result in results]
+        return tuple(results) if return_std else results[0]
+
+    def coordinates(self, parameters: Parameters) -> np.ndarray:
+        """The training mesh as (runs, points, axes), moved to where these parameters put it."""
+        self._require_mesh()
+        nodes = [self._fitted.blend.mesh.at(setting) for setting in self._settings(parameters)]
+        return self._fitted.axes.undo(np.array(nodes))
+
+    def report(self, next_runs: int = 5) -> Report:
+        """What validation found, with this many settings to run next. Print it, or plot it."""
+        fitted, found, blend = self._fitted, self._fitted.validation, self._fitted.blend
+        names, spread = fitted.quantity_names, fitted.quantities.deviation
+        runs = pd.DataFrame(np.sqrt(found.by_run) * spread, fitted.run_labels, names)
+        weights = blend.weights
+        index = pd.MultiIndex.from_product(
+            [names, MEMBERS[: len(weights)]], names=["quantity", "model"]
+        )
+        members = {"error": np.sqrt(found.by_member) * spread, "weight": weights}
+        errors = {
+            "deviation": spread,
+            "on the mesh": np.sqrt(found.on_mesh) * spread,
+            "on new points": np.sqrt(found.on_new_points) * spread,
+            "worst run": runs.idxmax(),
+            "its error": runs.max(),
+            "winner": np.array(MEMBERS)[weights.argmax(axis=0)],
+            "its weight": weights.max(axis=0),
+        }
+        settings = blend.uncertainty.next_settings(checks.whole_number("next_runs", next_runs, 0))
+        rows = np.tile(fitted.constants, (len(settings), 1))
+        rows[:, np.isnan(fitted.constants)] = settings
+        return Report(
+            pd.DataFrame(errors, names),
+            pd.DataFrame({name: each.T.ravel() for name, each in members.items()}, index).dropna(),
+            runs,
+            fitted.axes.undo(blend.mesh.nodes),
+            np.sqrt(found.by_node) * spread,
+            pd.DataFrame(rows, columns=fitted.parameter_names),
+        )
+
+    def save(self, path: FilePath) -> None:
+        """Write one file, which holds the training snapshots too. It opens on any back end."""
+        files.write(path, self._fitted)
+
+    @classmethod
+    def load(cls, path: FilePath) -> Self:
+        """Read what `save` wrote. Nothing in the file is run."""
+        surrogate = cls()
+        surrogate._state = files.read(path, Fitted)
+        return surrogate
+
+    def _specialized(self, parameters: Parameters) -> keras.Model:
+        """For `specialize`."""
+        fitted, settings = self._fitted, self._settings(parameters, stacklevel=4)
+        if len(settings) != 1:
+            raise ValueError(f"`specialize` needs one setting. Received: {len(settings)} rows")
+        return stock_model(fitted.blend, settings[0], fitted.axes, fitted.quantities)
+
+    def _require_mesh(self) -> None:
+        if not self._fitted.blend.mesh.shared:
+            raise ValueError("The training runs shared no mesh, so `coordinates` must be given")
+
+    def _settings(self, parameters: Parameters, stacklevel: int = 3) -> np.ndarray:
+        """The columns that varied in training, after a warning of any row far from the runs."""
+        fitted, uncertainty = self._fitted, self._fitted.blend.uncertainty
+        table = parameter_table(parameters, fitted.parameter_names)
+        rows, free = table.to_numpy(), np.isnan(fitted.constants)
+        nearest, beyond = uncertainty.distances(rows[:, free])
+        outside = np.abs(rows - fitted.constants) > ROUNDING * np.abs(fitted.constants)
+        outside[:, free] = beyond > NEAR
+        if len(far := np.flatnonzero(outside.any(axis=1) | (nearest > uncertainty.reach))):
+            row, column = far[0], outside[far[0]].argmax()
+            name = fitted.parameter_names[column]
+            if not outside[row, column]:
+                reason = (
+                    f"it lies {nearest[row]:.2g} from the nearest run, with each parameter's "
+                    f"range as 1, and validation reaches to {uncertainty.reach:.2g}"
+                )
+            elif free[column]:
+                seen = uncertainty.guide.settings[:, free[:column].sum()]
+                reason = (
+                    f"{name} is {rows[row, column]:g}, outside {seen.min():g} to {seen.max():g}"
+                )
+            else:
+                reason = f"{name} was {fitted.constants[column]:g} in every run, and is ignored"
+            warnings.warn(
+                f"{len(far)} of {len(rows)} settings are far from the training runs, so their "
+                f"predictions may be wrong. The first is row {table.index[row]}: {reason}.",
+                FarFromRunsWarning,
+                stacklevel=stacklevel,
+            )
+        return rows[:, free]
+
+    def _scaled_points(self, coordinates: PerRun, runs: int) -> list[np.ndarray]:
+        axes = self._fitted.axes
+        on_one_axis = len(axes.low) == 1 and is_listed(coordinates)
+        sizes = [len(each) for each in coordinates] if on_one_axis else []  # type: ignore
+        sets = point_sets(coordinates, runs, sizes if len(sizes) == runs else ())
+        if sets[0].shape[1] != len(axes.low) or any(np.isnan(each).any() for each in sets):
+            raise ValueError(
+                f"`coordinates` must be (points, {len(axes.low)}), as in training, with no "
+                f"missing value. Received: shape {sets[0].shape}"
+            )
+        size = axes.high - axes.low
+        margin = OUTSIDE * np.where(size > 0, size, size.max()) + ROUNDING * np.abs(axes.low)
+        if any(((each < axes.low - margin) | (each > axes.high + margin)).any() for each in sets):
+            warnings.warn(
+                "Some `coordinates` lie far outside the training runs' points, which reach from "
+                f"{axes.low} to {axes.high}. Are they in the same units?",
+                FarFromRunsWarning,
+                stacklevel=3,
+            )
+        return [axes(each) for each in sets]
