@@ -18,6 +18,8 @@ from .papers.artificial import command as artificial
 from .papers.covid import command as covid
 from .papers.geo100 import command as geo100
 from .papers.uci import command as uci
+from .simulations import command as simulations
+from .surrogate import command as surrogate
 
 # Each has a one-line docstring, `add_arguments(parser)`, its `Options` and `run(options)`.
 COMMANDS = {
@@ -27,6 +29,8 @@ COMMANDS = {
     "covid": covid,
     "fields": fields,
     "geo100": geo100,
+    "simulations": simulations,
+    "surrogate": surrogate,
     "uci": uci,
 }
 PROGRAM = "dynamic-kernels"
@@ -40,6 +44,7 @@ EXTRA_MODULES = {
     "huggingface_hub",
     "keras_hub",
     "matplotlib",
+    "meshio",
     "numba",
     "openpyxl",
     "pooch",
@@ -90,9 +95,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _refuse(str(error))
     except ModuleNotFoundError as error:
         module = (error.name or "").partition(".")[0]
-        if module not in EXTRA_MODULES:
+        if module not in EXTRA_MODULES | {"ezyrb"}:
             raise
-        return _refuse(f'this command needs {module}: pip install "{PROGRAM}[experiments]"')
+        extra = "experiments" if module in EXTRA_MODULES else "rivals"
+        return _refuse(f'this command needs {module}: pip install "{PROGRAM}[{extra}]"')
     except KeyboardInterrupt:
         print("Interrupted. Finished runs are kept: the same command resumes.", file=sys.stderr)
         return INTERRUPTED

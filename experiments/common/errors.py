@@ -24,3 +24,14 @@ def naming(source: object) -> Iterator[None]:
     except InputError as error:
         error.args = (f"{source}: {error}",)
         raise
+
+
+@contextlib.contextmanager
+def refusing() -> Iterator[None]:
+    """Turn the packages' refusals of their arguments into the command's own."""
+    try:
+        yield
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(str(error)) from None

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--decimal-comma", help="columns whose decimal mark is a comma, whatever --decimal says"
     )
     add("--date-format", type=_date_format, metavar="FORMAT", help="such as %%d/%%m/%%Y")
-    add("--encoding", type=_encoding, metavar="NAME", help="such as cp1252 (default: UTF-8)")
+    add("--encoding", type=flags.encoding, metavar="NAME", help="such as cp1252 (default: UTF-8)")
     add(
         "--split",
         type=_split,
@@ -65,14 +65,6 @@ def _date_format(text: str) -> str:
     except (ValueError, re.error):
         pass
     raise argparse.ArgumentTypeError(f"expected a format like %d/%m/%Y, got {text!r}")
-
-
-def _encoding(name: str) -> str:
-    try:
-        "a".encode(name)
-    except (LookupError, ValueError):
-        raise argparse.ArgumentTypeError(f"expected a name like cp1252, got {name!r}") from None
-    return name
 
 
 def _split(text: str) -> tuple[str, str]:

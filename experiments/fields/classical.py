@@ -1,55 +1,49 @@
-"""What engineers use without a network: interpolation, of the snapshots or of their main modes."""
+"""What needs no network: `Surrogate`'s Gaussian process, between snapshots or their main modes."""
 
 from collections.abc import Callable
 
 import numpy as np
-from scipy.interpolate import RBFInterpolator
 from sklearn.decomposition import PCA
 
-from .problem import TRAIN, VALIDATION, Problem
+from dynamic_kernels._utils.scaling import varies
+from dynamic_kernels.surrogate.design import distinct, merged
+from dynamic_kernels.surrogate.process import KERNELS, Process, gap_filler
+from dynamic_kernels.surrogate.runs import MOST_RUNS
 
-KERNELS = ("linear", "thin_plate_spline", "cubic", "quintic")
-# With more training snapshots than this, each prediction uses only its nearest ones.
-MOST_CENTRES, NEAREST = 2000, 100
+from .problem import TRAIN, VALIDATION, Problem
 
 # From the numbers of some snapshots to their fields.
 Predictor = Callable[[np.ndarray], np.ndarray]
 
 
-def interpolation(problem: Problem) -> tuple[Predictor, int]:
-    """Return the predictor, and how many numbers it stores."""
-    seen = problem.values[problem.rows(TRAIN)]
-    return _interpolated(problem, seen.reshape(len(seen), -1), lambda flat: flat), seen.size
+def interpolation(problem: Problem, budget: int | None = None) -> tuple[Predictor, int]:
+    """Return the predictor, and how many numbers it stores.
 
-
-def pod(problem: Problem, budget: int) -> tuple[Predictor, int]:
-    """Proper orthogonal decomposition, with the modes that fit in `budget` numbers, or one."""
-    seen = problem.values[problem.rows(TRAIN)].reshape(-1, problem.values[0].size)
-    count, size = seen.shape
-    modes = int(np.clip((budget - size) // (count + size), 1, min(count, size)))
-    found = PCA(modes, random_state=0).fit(seen)
-    predictor = _interpolated(problem, found.transform(seen), found.inverse_transform)
-    return predictor, size + modes * (count + size)
-
-
-def _interpolated(problem: Problem, known: np.ndarray, expand: Predictor) -> Predictor:
-    """With the radial basis function that is best on the validation snapshots."""
-    seen = problem.parameters[problem.rows(TRAIN)]
-    varying = np.ptp(seen, axis=0) > 0
-    centres, first = np.unique(seen[:, varying], axis=0, return_index=True)
-    nearest = NEAREST if len(centres) > MOST_CENTRES else None
-    validation = problem.rows(VALIDATION)
+    With a `budget` it keeps the modes that fit in so many numbers, or one: that is POD.
+    """
+    rows = np.sort(np.random.default_rng(0).permutation(problem.rows(TRAIN))[:MOST_RUNS])
+    parameters = problem.parameters[:, varies(problem.parameters[rows])].astype("float64")
+    first, which = distinct(parameters[rows])
+    settings, counts = parameters[rows[first]], np.bincount(which)
+    known = merged(problem.values[rows].reshape(len(rows), -1), which)
+    known = gap_filler(settings, counts, known).filled(known)
+    (count, size), stored, modes = known.shape, known.size, None
+    if budget is not None:
+        kept = int(np.clip((budget - size) // (count + size), 1, min(count, size)))
+        modes, stored = PCA(kept, random_state=0).fit(known), size + kept * (count + size)
+        known = modes.transform(known)
 
     def with_kernel(kernel: str) -> Predictor:
-        fitted = RBFInterpolator(centres, known[first], nearest, kernel=kernel)
-        return lambda rows: expand(fitted(problem.parameters[rows][:, varying])).reshape(
-            len(rows), *problem.values.shape[1:]
-        )
+        process = Process.start(kernel, settings, counts).fitted(known)
 
-    def error(kernel: str) -> float:
-        try:
-            return problem.error(with_kernel(kernel)(validation), VALIDATION)
-        except ValueError:  # too few snapshots, or all on one line, for this kernel's polynomial
-            return np.inf
+        def predict(rows: np.ndarray) -> np.ndarray:
+            flat = process.shares(parameters[rows]) @ known
+            flat = modes.inverse_transform(flat) if modes else flat
+            return flat.reshape(len(rows), *problem.values.shape[1:])
 
-    return with_kernel(min(KERNELS, key=error))
+        return predict
+
+    def error(predict: Predictor) -> float:
+        return problem.error(predict(problem.rows(VALIDATION)), VALIDATION)
+
+    return min(map(with_kernel, KERNELS), key=error), stored

@@ -30,15 +30,11 @@ def _of(names: tuple[str, ...]) -> str:
 def run(options: Options) -> None:
     if options.file and (options.problems or options.data):
         raise InputError("--problems and --data are for the built-in problems: give no file")
-    from . import data, snapshots
+    from . import data, experiment, snapshots
 
-    # The data is read before Keras is imported, so that a bad file is refused at once.
     if options.file:
         problems = [snapshots.read(options.file)]
     else:
         names = options.problems or (("convection",) if options.quick else PROBLEMS)
         problems = [data.load(name, options.data) for name in names]
-
-    from . import experiment
-
     experiment.run(options, problems)

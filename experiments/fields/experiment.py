@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import os
 import statistics
 import time
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..common.files import replacing
-from ..common.harness.runner import Run, fingerprint, run_grid
+from ..common.harness.runner import Run, fingerprint, on_one_core_each, run_grid
 from . import classical, networks, report
 from .networks import Plan
 from .problem import Problem
@@ -35,11 +34,7 @@ TIMED_POINTS = 2**13
 
 
 def run(options: Options, problems: Sequence[Problem]) -> None:
-    if (options.jobs or 1) > 1:
-        # The workers inherit these: a core each, and no GPU to fight over.
-        os.environ.update(TF_NUM_INTRAOP_THREADS="1", CUDA_VISIBLE_DEVICES="-1")
-    else:
-        options = dataclasses.replace(options, jobs=None)
+    options = on_one_core_each(options)
     views = options.views or ((PICTURED_VIEW,) if options.quick else VIEWS)
     by_name = {problem.name: problem for problem in problems}
     runs = [
@@ -77,7 +72,7 @@ class Contest:
         if run.model == "interpolation":
             predictor, stored = classical.interpolation(problem)
         elif run.model == "pod":
-            predictor, stored = classical.pod(problem, networks.budget(problem.sizes))
+            predictor, stored = classical.interpolation(problem, networks.budget(problem.sizes))
         else:
             return self._network(run, problem, view)
         return {**self._saved(run, scored(problem, predictor)), "parameters": stored}

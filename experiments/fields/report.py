@@ -147,7 +147,12 @@ def error_maps(out: Path, problem: Problem, view: str) -> Figure:
     figure = Figure((1 + 2 * (1 + len(gaps)), 2.4), layout="constrained")
     first, *others = figure.subplots(1, 1 + len(gaps), squeeze=False)[0]
     truth = problem.values[problem.pictured, :, 0]
-    _draw(first, problem, truth, ScalarMappable(Normalize(truth.min(), truth.max()), "viridis"))
+    _draw(
+        first,
+        problem,
+        truth,
+        ScalarMappable(Normalize(np.nanmin(truth), np.nanmax(truth)), "viridis"),
+    )
     first.set_title(escape.mathtext(problem.name), fontsize=10)
     if gaps:
         limit = np.quantile(np.abs(np.nan_to_num(list(gaps.values()))), 0.995)

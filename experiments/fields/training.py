@@ -9,7 +9,9 @@ from typing import NamedTuple
 import keras
 import numpy as np
 
-from ..common.harness.training import Trainer
+from dynamic_kernels.surrogate.networks import present_squared_error
+
+from ..common.harness.training import Trainer, best_rate
 from . import networks
 from .networks import Plan
 from .problem import TEST, TRAIN, VALIDATION, Problem
@@ -33,13 +35,21 @@ class Learner:
     """One network, compiled once."""
 
     def __init__(self, plan: Plan, recipe: Recipe) -> None:
-        self.recipe = recipe
+        self.plan, self.recipe = plan, recipe
+        self.contexts: np.ndarray | None = None
         adam = functools.partial(keras.optimizers.Adam, beta_2=recipe.beta_2)
-        self.trainer = Trainer(functools.partial(networks.build, plan), "mse", adam)
+        self.trainer = Trainer(self._built, present_squared_error, adam)
+
+    def _built(self) -> keras.Model:
+        model = networks.build(self.plan)
+        if model.encoder and self.contexts is not None:
+            model.encoder.adapt(self.contexts)  # as `fit` does
+        return model
 
     def learn(self, problem: Problem, rate: float, seed: int, timed: bool = False) -> Outcome:
         """Train with a short warm-up and a cosine decay, for the steps or by the clock."""
         recipe, seen, steps = self.recipe, problem.rows(TRAIN), 0
+        self.contexts = problem.parameters[seen]
 
         def draw(random: np.random.Generator) -> list[np.ndarray]:
             rows = random.choice(seen, (STAGE, recipe.snapshots))
@@ -83,15 +93,10 @@ def scored(problem: Problem, predict: Callable[[np.ndarray], np.ndarray]) -> Out
 
 
 def searched(learn: Callable[[float], Outcome], recipe: Recipe) -> Outcome:
-    """Double or halve the rate until the best on validation has a worse one on each side."""
-    tried: dict[int, Outcome] = {}
-    best = 0
-    while wanted := [
-        n for n in (best, best + 1, best - 1) if n not in tried and abs(n) <= recipe.most_doublings
-    ]:
-        tried[wanted[0]] = learn(recipe.first_rate * 2.0 ** wanted[0])
-        best = min(tried, key=lambda n: by_validation(tried[n]))
-    return tried[best]
+    """At the rate that is best on validation."""
+    once = functools.cache(learn)
+    first, doublings = recipe.first_rate, recipe.most_doublings
+    return once(best_rate(lambda rate: once(rate).validation_error, first, doublings))
 
 
 def by_validation(outcome: Outcome) -> float:

@@ -46,6 +46,15 @@ def one_of(choices: Sequence[str]) -> Callable[[str], str]:
     return parse
 
 
+def encoding(name: str) -> str:
+    """An argparse type for the name of a text encoding."""
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise argparse.ArgumentTypeError(f"expected a name like cp1252, got {name!r}") from None
+    return name
+
+
 def list_of(item: Callable[[str], T]) -> Callable[[str], tuple[T, ...]]:
     """Return an argparse type for a comma-separated list. Repeats are dropped."""
     return lambda text: tuple(dict.fromkeys(item(part.strip()) for part in text.split(",")))

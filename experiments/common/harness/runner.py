@@ -3,8 +3,9 @@
 import functools
 import hashlib
 import itertools
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import joblib
@@ -15,6 +16,7 @@ from rich.console import Console
 
 from ..reports import escape
 from . import distribute
+from .distribute import OptionsT
 from .options import Options
 from .store import ResultStore
 
@@ -63,6 +65,15 @@ def fingerprint(*arrays: Any) -> str:
         is_text = array.dtype.kind in "OUT"
         digest.update(repr(array.tolist()).encode() if is_text else array.tobytes())
     return digest.hexdigest()[:16]
+
+
+def on_one_core_each(options: OptionsT) -> OptionsT:
+    """Prepare for `--jobs` in a command that trains with Keras. One job keeps any GPU."""
+    if (options.jobs or 1) == 1:
+        return replace(options, jobs=None)
+    # The workers inherit these: a core each, and no GPU to fight over.
+    os.environ.update(TF_NUM_INTRAOP_THREADS="1", CUDA_VISIBLE_DEVICES="-1", JAX_PLATFORMS="cpu")
+    return options
 
 
 def run_grid(

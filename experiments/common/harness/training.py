@@ -173,6 +173,18 @@ class Trainer:
         self.model.optimizer.finalize_variable_values(self.model.trainable_weights)
 
 
+def best_rate(error: Callable[[float], float], first: float = 0.008, doublings: int = 6) -> float:
+    """Double or halve the rate until the best has a worse one on each side. NaN comes last."""
+    tried: dict[int, float] = {}
+    best = 0
+    while wanted := [
+        n for n in (best, best + 1, best - 1) if n not in tried and abs(n) <= doublings
+    ]:
+        tried[wanted[0]] = np.nan_to_num(error(first * 2.0 ** wanted[0]), nan=math.inf)
+        best = min(tried, key=tried.__getitem__)
+    return first * 2.0**best
+
+
 def accuracy(scores: np.ndarray, labels: np.ndarray) -> float:
     """Return the percentage of rows whose best score is at their label, or NaN if diverged."""
     if not np.isfinite(scores).all():

@@ -113,13 +113,13 @@ def usual_mark(columns: Iterable[Numbers], separator: str) -> str:
     return "," if separator == ";" or "," in shown else "." * (separator == "," and bool(shown))
 
 
-def parse_numbers(table: pd.DataFrame) -> pd.DataFrame:
+def parse_numbers(table: pd.DataFrame, decimal: str = "") -> pd.DataFrame:
     """Return a table from `read_table` as floats, or name the first cell that cannot be one."""
     columns, values = {name: Numbers(cells) for name, cells in table.items()}, {}
     usual = usual_mark(columns.values(), table.attrs["separator"])
     for name, numbers in columns.items():
         unit, droppable = numbers.unit()
-        values[name] = numbers.values(numbers.mark("", usual), unit.rstrip("…") * droppable)
+        values[name] = numbers.values(numbers.mark(decimal, usual), unit.rstrip("…") * droppable)
     return pd.DataFrame(values)
 
 

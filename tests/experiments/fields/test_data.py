@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from dynamic_kernels_experiments.cli import main
-from dynamic_kernels_experiments.fields import data, snapshots, solvers
+from dynamic_kernels_experiments.fields import classical, data, snapshots, solvers
 from dynamic_kernels_experiments.fields.problem import TEST, TRAIN, VALIDATION
 from scipy import integrate
 
@@ -83,6 +83,36 @@ def test_a_grid_and_a_list_of_points_are_one_problem_split_by_setting_inside_the
     assert np.abs(problem.parameters[problem.part != TRAIN]).max() < 1
 
 
+def interpolated(problem):
+    return problem.error(classical.interpolation(problem)[0](problem.rows(TEST)), TEST)
+
+
+def test_repeats_count_alike_in_any_order(tmp_path):
+    exact = own_arrays()["snapshots"]
+    off = np.resize([0.5, -0.5], 60)[:, None, None] * np.resize([1, 1, -1, -1, -1, -1], (60, 1, 1))
+    problem = read(tmp_path, snapshots=exact + off)
+    found = classical.interpolation(problem)[0](rows := problem.rows(TEST))
+    means = problem.values[rows].reshape(-1, 2, 20, 1).mean(axis=1).repeat(2, axis=0)
+    np.testing.assert_allclose(found, means, atol=1e-3)
+
+
+def test_rounding_fill_values_and_unused_arrays_change_little(tmp_path):
+    arrays = own_arrays()
+    rounded = 14.62 * (1 + 1e-15 * np.random.default_rng(0).integers(-3, 3, 60))
+    filled = arrays["snapshots"].copy()
+    filled[10:12, 1, 1], filled[20, 2, 2], filled[31, 0, 3] = 9.969209968386869e36, np.nan, -9999
+    problem = read(
+        tmp_path,
+        parameters=np.c_[arrays["parameters"], rounded],
+        snapshots=filled,
+        notes=np.array([{"solver": "mine"}]),
+    )
+    assert np.isnan(problem.values).sum() == 4 and not problem.parameters[:, 1].any()
+    assert np.nanstd(problem.values) == pytest.approx(1, abs=0.1)
+    np.testing.assert_array_equal(problem.part, read(tmp_path).part)
+    assert 0 < interpolated(problem) < 0.02
+
+
 def test_the_file_may_name_its_test_snapshots(tmp_path):
     problem = read(tmp_path, test=np.arange(60) >= 50)
     assert problem.rows(TEST).tolist() == list(range(50, 60))
@@ -94,12 +124,14 @@ def test_the_file_may_name_its_test_snapshots(tmp_path):
         ({"parameters": None}, "lacks parameters, and has snapshots, coordinates"),
         ({"parameters": np.arange(59)}, "a row for each of the 60 snapshots"),
         ({"parameters": np.arange(60) % 3}, "8 different rows, but has 3"),
-        ({"parameters": np.array(["a"] * 60)}, "parameters must be an array of numbers"),
-        ({"parameters": np.array([{}] * 60)}, "plain arrays of numbers"),
+        ({"parameters": np.array(["a"] * 60)}, "`parameters` must be an array of numbers"),
+        ({"parameters": np.array([{}] * 60)}, "plain array of numbers"),
         ({"coordinates": np.zeros((5, 4, 2))}, "need snapshots of shape (60, 5, 4)"),
         ({"snapshots": np.ones((60, 4, 5))}, "all the same"),
         ({"snapshots": np.ones((60, 4, 5), complex)}, "real and imaginary"),
-        ({"coordinates": np.pad([[[np.nan]]], [(1, 2), (2, 2), (0, 1)])}, "first at (1, 2, 0)"),
+        ({"coordinates": np.pad([[[np.nan]]], [(1, 2), (2, 2), (0, 1)])}, "first in row 7"),
+        ({"coordinates": np.zeros((60, 4, 5, 2))}, "use the command surrogate"),
+        ({"snapshots": np.full((60, 4, 5), np.nan)}, "snapshot 0 has only missing values"),
         ({"test": np.arange(60) == 1}, "same parameters"),
         ({"test": np.arange(60)}, "60 booleans"),
     ],
@@ -113,7 +145,7 @@ def test_a_bad_file_is_refused_by_name(changes, message, tmp_path, capsys):
 
 
 def test_a_huge_or_foreign_file_is_refused_unread(tmp_path, monkeypatch):
-    monkeypatch.setattr(snapshots, "MOST_BYTES", 1000)
+    monkeypatch.setattr(snapshots.snapshots, "MOST_BYTES", 1000)
     with pytest.raises(ValueError, match="holds more than"):
         read(tmp_path)
     (tmp_path / "own.npz").write_text("x,y\n")

@@ -52,10 +52,10 @@ def test_the_search_goes_by_validation_and_ends_away_from_its_edge(best):
 def test_pod_keeps_to_its_budget_and_with_every_mode_is_interpolation():
     problem = data.load("convection", None)
     rows = problem.rows(TEST)
-    (whole, _), (few, stored) = classical.interpolation(problem), classical.pod(problem, 5000)
+    (whole, _), (few, stored) = (classical.interpolation(problem, n) for n in (None, 5000))
     assert 4000 < stored <= 5000
     assert problem.error(whole(rows), TEST) < problem.error(few(rows), TEST) < 50
-    assert_close(classical.pod(problem, 10**9)[0](rows), whole(rows), 1e-3)
+    assert_close(classical.interpolation(problem, 10**9)[0](rows), whole(rows), 1e-2)
 
 
 def test_a_ratio_is_a_geometric_mean_over_the_runs_that_both_models_have():

@@ -1,0 +1,86 @@
+"""Read a simulation's runs from an `.npz` file."""
+
+import math
+import zipfile
+import zlib
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from .errors import InputError, naming
+
+MOST_BYTES = 2**31
+REQUIRED, OPTIONAL = ("snapshots", "coordinates", "parameters"), ("test", "groups")
+
+
+class Snapshots(NamedTuple):
+    """With any grid flattened, and the numbers as the file has them."""
+
+    parameters: np.ndarray  # (runs, D)
+    values: np.ndarray  # (runs, points, quantities)
+    coordinates: np.ndarray  # (points, axes), or (runs, points, axes)
+    grid: tuple[int, ...]
+    test: np.ndarray | None
+    groups: np.ndarray | None
+
+
+def read(path: Path) -> Snapshots:
+    if path.suffix.lower() != ".npz" or not zipfile.is_zipfile(path):
+        raise InputError(f"{path} is missing, or is not an .npz file as `numpy.savez` writes one")
+    with naming(path):
+        return _shaped(_arrays(path))
+
+
+def _arrays(path: Path) -> dict[str, np.ndarray]:
+    """Only those that are used, so the file may hold anything else."""
+    arrays = {}
+    with np.load(path) as file:
+        found = {name.lower(): name for name in file}
+        if missing := [each for each in REQUIRED if each not in found]:
+            raise InputError(
+                f"it lacks {' and '.join(missing)}, and has {', '.join(file) or 'none'}"
+            )
+        wanted = {name: found[name] for name in (*REQUIRED, *OPTIONAL) if name in found}
+        entries = [e for e in file.zip.infolist() if Path(e.filename).stem in wanted.values()]
+        if sum(entry.file_size for entry in entries) > MOST_BYTES:
+            raise InputError(f"it holds more than {MOST_BYTES // 2**30} GiB: keep fewer points")
+        for name, key in wanted.items():
+            try:
+                arrays[name] = np.asarray(file[key])
+            except (EOFError, ValueError, MemoryError, zipfile.BadZipFile, zlib.error):
+                raise InputError(f"{name} is damaged, or is not a plain array of numbers") from None
+    return arrays
+
+
+def _shaped(arrays: dict[str, np.ndarray]) -> Snapshots:
+    for name in REQUIRED:
+        if not (array := arrays[name]).ndim or not array.size:
+            raise InputError(f"{name} must be an array of numbers, but has shape {array.shape}")
+    values, coordinates, parameters = (arrays[name] for name in REQUIRED)
+    coordinates, parameters = (a[:, None] if a.ndim == 1 else a for a in (coordinates, parameters))
+    if parameters.ndim != 2 or len(parameters) != len(values):
+        raise InputError(
+            f"parameters must have a row for each of the {len(values)} snapshots, "
+            f"but has shape {parameters.shape}"
+        )
+    # One set of points for all snapshots or, failing that, one for each.
+    for apart in (0, 1):
+        grid = coordinates.shape[apart:-1]
+        fits = (len(values), *grid) == values.shape[: 1 + len(grid)] and values.ndim <= 2 + len(
+            grid
+        )
+        if grid and fits and (not apart or len(coordinates) == len(values)):
+            points = math.prod(grid)
+            return Snapshots(
+                parameters,
+                values.reshape(len(values), points, -1),
+                coordinates.reshape(*coordinates.shape[:apart], points, -1),
+                grid,
+                *map(arrays.get, OPTIONAL),
+            )
+    raise InputError(
+        f"coordinates of shape {coordinates.shape} need snapshots of shape "
+        f"{(len(values), *coordinates.shape[:-1])}, with one more axis if there are several "
+        f"quantities, but snapshots has shape {values.shape}"
+    )

@@ -1,0 +1,1 @@
+"""`dk.Surrogate` against the tools of simulation engineers, on public runs."""

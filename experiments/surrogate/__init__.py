@@ -1,0 +1,1 @@
+"""The command that fits a surrogate to result files, reports on it and predicts."""

@@ -1,0 +1,68 @@
+import numpy as np
+import pandas as pd
+import pytest
+from dynamic_kernels_experiments.cli import main
+from dynamic_kernels_experiments.simulations import data, report
+
+from ..surrogate.helpers import TEST, TRAIN, X, waves
+
+pytest.importorskip("ezyrb")
+
+
+@pytest.mark.parametrize(
+    "name, shape",
+    [("naca0012", (100, 448, 1)), ("rotor", (560, 25, 3)), ("holed_poisson", (121, 1352, 1))],
+)
+def test_a_public_set_is_read_in_its_own_layout(name, shape, shared_data):
+    runs = data.READERS[name](shared_data / "runs")
+    assert runs.snapshots.shape == shape
+    if name == "rotor":  # lift grows with the angle, before the stall
+        assert (runs.snapshots[:, 6, 0] > runs.snapshots[:, 0, 0]).all()
+    if name == "holed_poisson":  # the field is zero on the outer edge
+        assert np.abs(runs.snapshots[runs.coordinates[..., 0] == 0]).max() < 1e-6
+
+
+def test_no_seed_or_size_trains_on_a_test_run():
+    splits = [data.split("graetz", 200, few, seed) for few in (False, True) for seed in (0, 1)]
+    assert [len(train) for train, _ in splits] == [160, 160, 20, 20]
+    assert all(set(test) == set(splits[0][1]) and set(test).isdisjoint(t) for t, test in splits)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["rbf", "gp"])
+def test_a_classical_rival_is_nearly_exact_on_a_smooth_problem(kind):
+    from dynamic_kernels_experiments.simulations import classical
+
+    found, _ = classical.predict(kind, False, data.Runs(TRAIN, waves(TRAIN), X[:, None]), TEST)
+    assert data.error(found, waves(TEST)) < 0.01
+
+
+def test_the_better_rival_is_chosen_by_case_over_all_seeds():
+    errors = {"surrogate": (1, 1, 2, 2), "pod_rbf": (1, 16, 8, 8), "pod_gp": (5, 5, 2, 2)}
+    cases = [(name, "few", seed) for name in ("naca0012", "rotor") for seed in (0, 1)]
+    rows = [
+        (*case, model, e)
+        for model, own in errors.items()
+        for case, e in zip(cases, own, strict=True)
+    ]
+    results = pd.DataFrame(rows, columns=["dataset", "size", "seed", "model", "error"])
+    (row,) = report.ratios(report._log_errors(results)).to_numpy()
+    assert list(row[2:]) == [
+        "0.50 (0.25 to 1.00)",
+        "0.25 (0.06 to 1.00)",
+        "1.00 (1.00 to 1.00)",
+        "1.00",
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.backend("tensorflow")
+def test_the_command_trains_reports_and_resumes(shared_data, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("dynamic_kernels_experiments.simulations.experiment.QUICK_STEPS", 100)
+    line = f"simulations --quick --data {shared_data / 'runs'} --out {tmp_path} --models".split()
+    line.append("surrogate,surrogate_concat,pod_gp,deeponet,concat")
+    assert main(line) == 0
+    results = pd.read_csv(tmp_path / "results.csv")
+    assert (results.error < 60).all() and results.coverage[:2].between(70, 100).all()
+    assert (tmp_path / "shock.png").exists()
+    assert main(line) == 0 and "5 of 5 runs are done" in capsys.readouterr().err
