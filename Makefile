@@ -12,13 +12,16 @@ demo: .venv/experiments.installed
 	$(BIN)/dynamic-kernels artificial --quick --out results/demo
 
 # Each part has a process of its own, which keeps the memory low. The longest come first.
-PARTS := layers torch contract experiments docs training neurons adapter jax estimators
+PARTS := layers torch contract experiments docs training neurons adapter jax surrogate estimators
 layers := tests/dynamic_kernels
 docs := $(wildcard tests/test_*.py)
 neurons := tests/contextual_neurons
 estimators := tests/estimators
+surrogate := tests/surrogate
+# What a surrogate and an encoder do differently on each back end.
+ANYWHERE := tests/dynamic_kernels/test_scale.py tests/surrogate/test_mathematics.py tests/surrogate/test_networks.py
 # Tracing outlasts a small test, and PyTorch traces nothing. So it runs these folders whole,
-torch := tests/contract tests/adapter tests/estimators/test_conformance.py \
+torch := $(ANYWHERE) tests/contract tests/adapter tests/estimators/test_conformance.py \
 	$(wildcard tests/experiments/test_bench*.py) tests/experiments/harness/test_training.py
 # and the other back ends repeat what depends on them.
 contract := tests/contract --ignore=tests/contract/test_training.py --ignore=tests/contract/test_namesakes.py
@@ -26,8 +29,8 @@ training := tests/contract/test_training.py \
 	-k "DynamicDense or not (accumulation or frozen or schedule or Sequential)"
 adapter := tests/adapter -k "customers or computed_again or generated or backend"
 experiments := tests/experiments -k "not test_bench or headline"
-jax := tests/contract/test_derivatives.py tests/contract/test_saving.py tests/experiments/harness/test_training.py \
-	-k "jaxs or DynamicDense or test_training.py"
+jax := $(ANYWHERE) tests/contract/test_derivatives.py tests/contract/test_saving.py tests/experiments/harness/test_training.py \
+	-k "jaxs or DynamicDense or test_training.py or subclassed or milliseconds or soap or test_networks.py"
 
 test: .venv/dev.installed
 	$(MAKE) --jobs=2 --keep-going --output-sync --no-print-directory $(addprefix test-,$(PARTS))

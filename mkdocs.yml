@@ -34,7 +34,8 @@ nav:
   - Installing: install.md
   - Guides:
       - Which way to add a context: guides/choosing.md
-      - A stand-in for a simulation: guides/fields.md
+      - From simulation runs to a surrogate: guides/surrogates.md
+      - Your own network for a field: guides/fields.md
       - Training from the equation alone: guides/equation.md
       - From a data frame to a model: guides/estimators.md
       - Try it on your table: compare.md
@@ -48,6 +49,7 @@ nav:
       - Contextual neurons: contextual-neurons.md
       - Departures from the papers: departures.md
   - Results:
+      - Surrogates of public simulations: experiments/simulations.md
       - Parametric fields: experiments/fields.md
       - Benchmark: benchmark.md
       - What reproduces: experiments/claims.md

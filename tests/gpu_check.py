@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[1]
 DATA = "tests/fixtures/results/data"
 COMMAND = "-m dynamic_kernels_experiments"
 PYTEST = "-m pytest --quiet -p no:cacheprovider"
-LAYERS = "tests/contract tests/dynamic_kernels tests/contextual_neurons"
+LAYERS = "tests/contract tests/dynamic_kernels tests/surrogate tests/contextual_neurons"
 ONCE = "--quick --runs 1 --epochs 2"
 # Each process holds some of the card's memory.
 WORKERS = min(os.cpu_count(), 8)

@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from dynamic_kernels_experiments.cli import build_parser
 
+import dynamic_kernels as dk
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
@@ -32,6 +34,7 @@ def pages_with(language):
 @pages_with("python")
 def test_python_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(dk.Surrogate.__init__.__kwdefaults__, "steps", 400)  # for the time
     namespace = {"__name__": "example"}
     for block in blocks(page, "python"):
         exec(compile(block, str(page), "exec"), namespace)

@@ -6,20 +6,22 @@ from typing import Self
 import numpy as np
 
 # Differences below this share of a value are what single precision, or six digits, can cause.
-ROUNDING = 1e-6
+ROUNDING = 5e-6
 
 
 def varies(rows: np.ndarray) -> np.ndarray:
     """For each column of a matrix, whether it differs by more than rounding. NaN is left out."""
     low, high = np.nanmin(rows, axis=0), np.nanmax(rows, axis=0)
     span, size = high - low, np.maximum(-low, high)
-    found = span > ROUNDING * size
-    # A clock or a counter far from zero moves by whole units, which float32 holds exactly or
-    # lacks. What it has rounded itself is one true value at most, beside its own.
-    for column in np.flatnonzero(~found & (span >= 1) & (span > 1e-13 * size)):
+    # What should be zero comes out as a few times 1e-16, on either side of it.
+    found = (span > ROUNDING * size) & ~((size < 1e-14) & (low <= 0) & (high >= 0))
+    # A clock or a counter far from zero has values that float32 holds exactly, or lacks. Of values
+    # that float32 has rounded itself, at most one is the true one.
+    ticks = span >= np.maximum(np.where(size < 1e6, 1, 1e-3), 1e-13 * size)
+    for column in np.flatnonzero(~found & ticks):
         values = np.unique(rows[:, column])
         inexact = np.sum(np.abs(values - values.astype("float32")) > 0)
-        found[column] = inexact > 1 or size[column] < 2**23
+        found[column] = inexact > 1 or (size[column] < 2**23 and span[column] >= 1)
     return found
 
 
@@ -35,6 +37,13 @@ class Range:
         rows = _rows(values)
         low = np.nanmin(rows, axis=0)
         return cls(low, np.where(varies(rows), np.nanmax(rows, axis=0), low))
+
+    @classmethod
+    def of_points(cls, points: np.ndarray) -> Self:
+        """An axis of a flat mesh may hold the others' rounding."""
+        found = cls.of(points)
+        flat = found.high - found.low < 1e-12 * np.max(found.high - found.low)
+        return cls(found.low, np.where(flat, found.low, found.high))
 
     @property
     def width(self) -> np.ndarray:

@@ -79,7 +79,8 @@ class ContextEncoder(keras.layers.Layer):
 
     def build(self, input_shape: Shape) -> None:
         width = checks.known_width("context", input_shape)
-        # `told` is 1 once `adapt` or `training=True` has said which contexts are for training.
+        # `told` is 1 once `training=True` has said which contexts are for training, and 2 once
+        # `adapt` or `fit` has.
         self.low, self.high, self.rows, self.pace, self.told = (
             self.add_weight(
                 name=name,
@@ -139,7 +140,7 @@ class ContextEncoder(keras.layers.Layer):
         self.low.assign(low)
         self.high.assign(high)
         self.rows.assign(np.where(high > low, ROWS, 1))
-        self.told.assign(1)
+        self.told.assign(2)
 
     def _checked_width(self, shape: Shape) -> int:
         return checks.known_width("context", shape, self.low.shape[0] if self.built else None)
@@ -159,13 +160,21 @@ class ContextEncoder(keras.layers.Layer):
             if mask is not None:
                 counts = ops.logical_and(counts, ops.expand_dims(mask, -1))
             if training:
-                self.told.assign(told := ops.ones_like(told))
+                self.told.assign(told := ops.maximum(told, 1))
+                # After that, another fixed value in a constant column is no sign that it varies.
+                differs = ops.any(ops.not_equal(as_rows(context), as_rows(context)[:1]), axis=0)
+                settled = ops.logical_and(told > 1, ops.equal(known.low, known.high))
+                counts = ops.logical_and(counts, ops.logical_or(differs, ops.logical_not(settled)))
             else:
                 counts = ops.logical_and(counts, self._trains_untold())
             known = ranges.widened(known, as_rows(ops.stop_gradient(context)), as_rows(counts))
             for variable, value in zip((self.low, self.high, self.rows), known, strict=True):
                 variable.assign(value)
-        h, first, pace = ranges.scaled(known, context, told), self.stack[0], read(self.pace)
+        h, first, pace = (
+            ranges.scaled(known, context, ops.minimum(told, 1)),
+            self.stack[0],
+            read(self.pace),
+        )
         if self.frequency or not self.hidden:
             h = first(h)
         else:

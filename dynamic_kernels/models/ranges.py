@@ -80,8 +80,20 @@ def widened(ranges: Ranges, context: Tensor, counts: Tensor) -> Ranges:
     )
     free = highest - lowest > ROUNDING * ops.maximum(ops.abs(lowest), ops.abs(highest))
     free = ops.logical_or(free, rows >= ROWS)
-    inside = ops.cast(ops.logical_and(context > low, context < high), rows.dtype)
-    gained = ops.sum((inside + _ANY_ROW) * ops.cast(counts, rows.dtype), axis=0)
+    inside, at_low, at_high, present = (
+        ops.sum(ops.cast(ops.logical_and(counts, each), rows.dtype), axis=0)
+        for each in (
+            ops.logical_and(context > low, context < high),
+            ops.equal(context, low),
+            ops.equal(context, high),
+            counts,
+        )
+    )
+    gained = (
+        inside
+        + 2 * ops.minimum(at_low, at_high) * ops.cast(high > low, rows.dtype)
+        + _ANY_ROW * present
+    )
     rows = ops.maximum(rows + gained * ops.cast(free, rows.dtype), ops.cast(known, rows.dtype))
     lowest = ops.where(ops.logical_and(late, ops.logical_not(free)), low, lowest)
     return Ranges(lowest, ops.where(free, highest, lowest), rows)

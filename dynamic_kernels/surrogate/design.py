@@ -5,10 +5,14 @@ from typing import Self
 
 import numpy as np
 from scipy import sparse
+from scipy.spatial import KDTree
 
 from .._utils.scaling import ROUNDING, Range
+from .process import Warp
 
 FOLDS, LEAST_UNITS = 5, 3
+# Settings within this share of an even spacing are a test rig's repeats, or rounded copies.
+ALIKE = 0.02
 
 
 def distinct(parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -32,6 +36,20 @@ def merged(values: np.ndarray, which: np.ndarray) -> np.ndarray:
     return means.reshape(-1, *values.shape[1:])
 
 
+def _nearly_repeated(settings: np.ndarray) -> sparse.csr_array:
+    """Links within each small cluster. A long chain of close settings is a sweep, and has none."""
+    z, (count, width) = Warp.first_guess(settings)(settings), settings.shape
+    reach = ALIKE * count ** (-1 / width)
+    pairs = KDTree(z).query_pairs(reach, output_type="ndarray")
+
+    def linked(pairs: np.ndarray) -> sparse.csr_array:
+        return sparse.csr_array((np.ones(len(pairs)), tuple(pairs.T)), (count, count))
+
+    cluster = sparse.csgraph.connected_components(linked(pairs), directed=False)[1]
+    wide = cluster[np.linalg.norm(z - merged(z, cluster)[cluster], axis=1) > 2 * reach]
+    return linked(pairs[~np.isin(cluster[pairs[:, 0]], wide)])
+
+
 @dataclass(frozen=True, eq=False)
 class Design:
     # The different rows of the parameters that vary.
@@ -45,7 +63,8 @@ class Design:
     def of(cls, parameters: np.ndarray, groups: np.ndarray, random: np.random.Generator) -> Self:
         first, which = distinct(parameters)
         ties = sparse.csr_array((np.ones(len(which)), (which, groups)))
-        count, unit = sparse.csgraph.connected_components(ties @ ties.T, directed=False)
+        links = ties @ ties.T + _nearly_repeated(parameters[first])
+        count, unit = sparse.csgraph.connected_components(links, directed=False)
         if count < LEAST_UNITS:
             raise ValueError(
                 f"To be validated, a surrogate needs {LEAST_UNITS} different settings of "

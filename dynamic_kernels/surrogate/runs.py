@@ -18,7 +18,8 @@ Parameters: TypeAlias = ArrayLike | pd.DataFrame | Mapping[str, ArrayLike]
 
 _NETCDF_FILL = 9.969209968386869e36
 # Other marks for "no value". They could be data, so they count only far from all the rest.
-_MARKS = (-999, -9999, -32767, -99999, -2147483647, 1e20, 1e30, -1e30, 1e35, -1e34)
+_MARKS = (-999, -9999, -99999, -32767, -32768, -2147483647, -2147483648, 1e20)
+_HUGE = 0.99e30
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,9 +58,11 @@ def without_marks(values: np.ndarray) -> np.ndarray:
     """Turn a mark such as -9999 into NaN, in place. The last axis holds the quantities."""
     marks = np.r_[_MARKS, np.array(_MARKS, "float32")]
     for quantity in np.moveaxis(values, -1, 0):
-        if (marked := np.isin(quantity, marks)).any():
-            rest = np.abs(quantity[~marked & ~np.isnan(quantity)])
-            quantity[marked & (np.abs(quantity) > 5 * rest.max(initial=0))] = np.nan
+        marked = np.isin(quantity, marks) | (np.abs(quantity) > _HUGE)
+        if marked.any() and len(rest := quantity[~marked & ~np.isnan(quantity)]):
+            width = np.ptp(rest)
+            apart = (quantity < rest.min() - width) | (quantity > rest.max() + width)
+            quantity[marked & apart] = np.nan
     return values
 
 

@@ -26,6 +26,8 @@ from .uncertainty import NEAR
 STEPS = 4000
 # Points are outside the mesh at this share of its size beyond its bounds.
 OUTSIDE = 0.1
+# At this many times its size from zero, float32 resolves a thousandth of a mesh.
+FARTHEST = 1e4
 
 
 class FarFromRunsWarning(UserWarning):
@@ -113,7 +115,7 @@ class Surrogate:
         order = np.lexsort([np.nansum(runs.values, axis=(1, 2)), *runs.parameters.T[free][::-1]])
         values = runs.values[order]
         points = runs.points[order] if len(runs.points) > 1 else runs.points
-        axes, quantities = Range.of(points), Standard.of(values)
+        axes, quantities = Range.of_points(points), Standard.of(values)
         random = np.random.default_rng(self.random_state)
         design = Design.of(runs.parameters[order][:, free], runs.groups[order], random)
         bar = keras.utils.Progbar(self.steps + 1, verbose=self.verbose and self.steps > 0)
@@ -233,6 +235,12 @@ class Surrogate:
         fitted, settings = self._fitted, self._settings(parameters, stacklevel=4)
         if len(settings) != 1:
             raise ValueError(f"`specialize` needs one setting. Received: {len(settings)} rows")
+        offset = np.abs(fitted.axes.low) / fitted.axes.width
+        if (offset > FARTHEST).any():
+            raise ValueError(
+                f"Axis {offset.argmax()} of the coordinates is too far from zero for a model in "
+                "float32. Subtract a fixed value from it, and fit again"
+            )
         return stock_model(fitted.blend, settings[0], fitted.axes, fitted.quantities)
 
     def _require_mesh(self) -> None:
@@ -245,7 +253,7 @@ class Surrogate:
         table = parameter_table(parameters, fitted.parameter_names)
         rows, free = table.to_numpy(), np.isnan(fitted.constants)
         nearest, beyond = uncertainty.distances(rows[:, free])
-        outside = np.abs(rows - fitted.constants) > ROUNDING * np.abs(fitted.constants)
+        outside = np.abs(rows - fitted.constants) > ROUNDING * np.abs(fitted.constants) + 1e-14
         outside[:, free] = beyond > NEAR
         if len(far := np.flatnonzero(outside.any(axis=1) | (nearest > uncertainty.reach))):
             row, column = far[0], outside[far[0]].argmax()
@@ -274,7 +282,7 @@ class Surrogate:
         axes = self._fitted.axes
         on_one_axis = len(axes.low) == 1 and is_listed(coordinates)
         sizes = [len(each) for each in coordinates] if on_one_axis else []  # type: ignore
-        sets = point_sets(coordinates, runs, sizes if len(sizes) == runs else ())
+        sets = point_sets(coordinates, runs, sizes if len(sizes) == runs < sum(sizes) else ())
         if sets[0].shape[1] != len(axes.low) or any(np.isnan(each).any() for each in sets):
             raise ValueError(
                 f"`coordinates` must be (points, {len(axes.low)}), as in training, with no "

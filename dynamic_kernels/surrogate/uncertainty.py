@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 from scipy.stats import qmc
 
 from .design import Design, merged
-from .process import Process
+from .process import Process, Warp
 
 # The share of validation's errors within two deviations. New runs fare a little worse.
 COVERAGE = 0.96
@@ -42,7 +42,7 @@ class Uncertainty:
         overall = np.nanmean(squares, axis=(0, 1))
         squares = np.where(np.isnan(squares), overall, squares)
         squares += ANY_NODE * squares.mean(axis=1, keepdims=True)
-        z, others, ones = guide.warp(design.settings), design.others(), np.ones(errors.shape[-1])
+        z, others, ones = _even(guide, design.settings), design.others(), np.ones(errors.shape[-1])
         nearest = np.where(others, cdist(z, z), np.inf).min(axis=1)
         reach = max(FAR * float(np.quantile(nearest, 0.95)), NEAR)
         raw = cls(guide, squares.astype("float32"), reach, ones, 0 * ones)
@@ -61,7 +61,9 @@ class Uncertainty:
         )
 
     def variance(self, settings: np.ndarray) -> np.ndarray:
-        return self._local(settings) * self.guide.variance(settings)[:, None, None]
+        # A power can fold a whole side of a range into one point, and hide how far a setting is.
+        lost = np.maximum(self.distances(settings)[1].max(axis=1) - 0.5, 0)[:, None, None] ** 2
+        return self._local(settings) * self.guide.variance(settings)[:, None, None] + lost
 
     def held_out_variance(self, design: Design) -> np.ndarray:
         """At each setting of the runs, without what its own unit has shown."""
@@ -70,8 +72,8 @@ class Uncertainty:
 
     def distances(self, settings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """To the nearest run, and outside each parameter's range."""
-        z = self.guide.warp(settings)
-        return cdist(z, self.guide.warp(self.guide.settings)).min(axis=1), np.abs(z - 0.5) - 0.5
+        z = _even(self.guide, settings)
+        return cdist(z, _even(self.guide, self.guide.settings)).min(axis=1), np.abs(z - 0.5) - 0.5
 
     def next_settings(self, count: int) -> np.ndarray:
         """Those that take most from the variance of all candidates, each given the ones before.
@@ -86,8 +88,12 @@ class Uncertainty:
         first, second = random.choice(runs, (2, CANDIDATES))
         between = first + (second - first) * random.uniform(0.1, 0.9, (CANDIDATES, 1))
         pool = np.r_[anywhere[self.distances(anywhere)[0] <= self.reach], between]
-        pool = np.unique(np.where((runs % 1 == 0).all(axis=0), pool.round(), pool), axis=0)
-        pool = pool[self.distances(pool)[0] > 0]
+        # Parameters that were whole numbers stay so, unless that leaves too few new settings.
+        for rounded in (np.where((runs % 1 == 0).all(axis=0), pool.round(), pool), pool):
+            new = np.unique(rounded[self.distances(rounded)[0] > 0], axis=0)
+            if len(new) >= count:
+                break
+        pool = new
         size = replace(self, squares=self.squares.mean(axis=(1, 2)))._local(pool) + 1e-30
         covariance = self.guide.joint_variance(pool)
         chosen: list[int] = []
@@ -98,6 +104,11 @@ class Uncertainty:
             chosen.append(best := int(gain.argmax()))
             covariance = covariance - np.outer(covariance[best], covariance[best]) / variance[best]
         return pool[chosen]
+
+
+def _even(guide: Process, settings: np.ndarray) -> np.ndarray:
+    """In the scale over which the runs are spread, whatever the guide has learnt."""
+    return Warp.first_guess(guide.settings)(settings)
 
 
 def _left_out_variance(guide: Process, design: Design) -> np.ndarray:

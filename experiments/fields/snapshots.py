@@ -35,7 +35,7 @@ def _problem(name: str, found: snapshots.Snapshots) -> Problem:
         raise InputError("the training snapshots are all the same, so there is nothing to learn")
     test = np.flatnonzero(part == TEST)
     in_order = test[np.lexsort(parameters[test].T[::-1])]
-    features = Range.of(coordinates)(coordinates)
+    features = Range.of_points(coordinates)(coordinates)
     return Problem.scaled(name, coordinates, features, parameters, values, part, in_order)
 
 

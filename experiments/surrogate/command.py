@@ -31,7 +31,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for flag, about in (
         ("--ignore", "columns of the table that are no parameters"),
         ("--quantities", "the results to learn (default: all)"),
-        ("--coordinates", "the axes' columns in CSV results (default: x, y and z)"),
     ):
         add(flag, **names, help=about)  # type: ignore[arg-type]
     add("--steps", type=whole(0, 10**6), metavar="N", help="of the networks' training; 0 for none")
@@ -48,6 +47,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for each in (fit, predict):
         add = each.add_argument
         add("--out", type=Path, metavar="DIR", help="the folder to write (default: under results/)")
+        add(
+            "--coordinates",
+            type=list_of(str),
+            metavar="X,Y",
+            help="the axes' columns in a CSV file",
+        )
         add(
             "--decimal", choices=[".", ","], metavar="MARK", help="the tables' decimal mark: . or ,"
         )

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,8 +16,8 @@ from ..common.reports import escape
 from ..common.tables.cells import fold
 from ..common.tables.reader import find_column, read_table
 from . import results
-from .results import COUNTER, numbers_of
-from .settings import ERROR_MAP, MESH, MODEL, NEXT_RUNS, REPORT, Options
+from .results import is_counter, numbers_of
+from .settings import ERROR_MAP, MESH, MODEL, NEXT_RUNS, PREDICTED, REPORT, Options
 
 # As `dk.Surrogate`'s own, which is slow to import.
 MOST_RUNS, MOST_VALUES = 10_000, 100_000_000
@@ -32,6 +32,8 @@ class Runs(NamedTuple):
     # The first run's, whose cells the predictions get.
     mesh: meshio.Mesh | None = None
     test: np.ndarray | None = None
+    # The names of the coordinates' columns.
+    axes: Sequence[str] = ()
 
 
 def read_runs(options: Options) -> Runs:
@@ -91,12 +93,14 @@ def _from_table(options: Options) -> Runs:
         if len(paths) * found[-1].values.size > MOST_VALUES:
             raise InputError(f"the runs hold more than {MOST_VALUES:,} values: name --quantities")
     values, points = [each.values for each in found], [each.points for each in found]
-    return Runs(parameters, values, points, groups, found[0].names, found[0].mesh)
+    return Runs(
+        parameters, values, points, groups, found[0].names, found[0].mesh, None, found[0].axes
+    )
 
 
 def _is_label(cells: pd.Series) -> bool:
     words = pd.to_numeric(cells.astype(str).str.replace(",", "."), errors="coerce").isna().any()
-    return bool(words or COUNTER.fullmatch(fold(cells.name)))
+    return bool(words or results.is_named_as_counter(cells.name))
 
 
 def parameters_of(table: pd.DataFrame, options: Options) -> pd.DataFrame:
@@ -104,7 +108,7 @@ def parameters_of(table: pd.DataFrame, options: Options) -> pd.DataFrame:
     unused = [
         name
         for name, cells in table.items()
-        if COUNTER.fullmatch(fold(name)) or (cells.nunique() == 1 < len(cells) and _is_label(cells))
+        if is_counter(cells) or (cells.nunique() == 1 < len(cells) and _is_label(cells))
     ]
     if unused:
         print(escape.printable(f"Not parameters: {', '.join(map(str, unused))}."), file=sys.stderr)
@@ -116,7 +120,14 @@ def parameters_of(table: pd.DataFrame, options: Options) -> pd.DataFrame:
 def _files(table: pd.DataFrame, key: str | None, folder: Path, own: Path) -> tuple[str, list[Path]]:
     """The column that names the files, and those. A name needs no suffix, and a counter no more."""
     paths = sorted(p for p in folder.rglob("*") if p.suffix.lower() in results.SUFFIXES)
-    paths = [path for path in paths if path.resolve() != own.resolve()]
+    # Neither the table nor what this command has written is a run.
+    ours = {MESH, ERROR_MAP, NEXT_RUNS}
+    paths = [
+        path
+        for path in paths
+        if path.resolve() != own.resolve() and not path.name.startswith(PREDICTED)
+        if not (path.name in ours and path.with_name(REPORT).exists())
+    ]
 
     def index(keys: Iterable[Iterable[str]]) -> dict[str, list[Path]]:
         found: dict[str, list[Path]] = {}
@@ -130,7 +141,7 @@ def _files(table: pd.DataFrame, key: str | None, folder: Path, own: Path) -> tup
     by_number = index(re.findall(r"\d+", str(p.with_suffix("")))[-1:] for p in inner)
 
     def matches(name: str) -> list[list[Path]]:
-        counted = by_number if name == key or COUNTER.fullmatch(fold(name)) else {}
+        counted = by_number if name == key or results.is_named_as_counter(name) else {}
         spellings = [_spelling(cell) for cell in table[name]]
         last = [each.rpartition("/")[2] for each in spellings]
         pairs = zip(spellings, last, strict=True)

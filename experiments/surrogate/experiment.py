@@ -20,8 +20,8 @@ from ..common.tables.cells import fold
 from ..common.tables.reader import read_table
 from . import report, results
 from .data import Runs, parameters_of
-from .results import COUNTER, numbers_of
-from .settings import MESH, MODEL, Options
+from .results import is_counter, numbers_of
+from .settings import AXES, MESH, MODEL, PREDICTED, Options
 
 MOST_PREDICTIONS = 10_000
 
@@ -36,7 +36,10 @@ def fit(options: Options, runs: Runs) -> None:
             remarks.append(_test(surrogate, *_part(runs, 1)[:3]))
     with replacing(options.out / MODEL) as partial:
         surrogate.save(partial)
-    (options.out / MESH).unlink(missing_ok=True)
+    for name in (MESH, AXES):
+        (options.out / name).unlink(missing_ok=True)
+    if runs.axes:
+        (options.out / AXES).write_text("\n".join(runs.axes), "utf-8")
     if runs.mesh is not None:
         with replacing(options.out / MESH) as partial:
             results.save_mesh(partial, runs.mesh)
@@ -85,10 +88,13 @@ def report_again(options: Options) -> None:
 def predict(options: Options) -> None:
     if bool(options.table) == bool(options.at):
         raise InputError("give either a table of parameters or --at")
-    surrogate, mesh, _ = _load(options.source)
+    surrogate, mesh, model = _load(options.source)
+    axes, saved = list(options.coordinates), model.with_name(AXES)
+    if not axes and model.name == MODEL and saved.exists():
+        axes = saved.read_text("utf-8").splitlines()
     settings, points = _settings(options, surrogate.parameter_names), None
     if options.mesh:
-        points, mesh = results.read_points(options.mesh, options)
+        points, mesh = results.read_points(options.mesh, options, axes)
     for label in settings.index:
         row, names = settings.loc[[label]], surrogate.quantity_names
         with warnings.catch_warnings(record=True, action="always") as caught, refusing():
@@ -98,8 +104,8 @@ def predict(options: Options) -> None:
             print(escape.printable(f"Warning: {message}"), file=sys.stderr)
         columns = dict(zip(names, values.T, strict=True))
         columns |= {f"deviation of {n}": each for n, each in zip(names, deviations.T, strict=True)}
-        path = options.out / f"predicted-{label}.{options.format}"
-        results.write(path, at, columns, mesh)
+        path = options.out / f"{PREDICTED}{label}.{options.format}"
+        results.write(path, at, columns, mesh, axes)
         print(escape.printable(path))
 
 
@@ -109,11 +115,11 @@ def _points(surrogate: dk.Surrogate, row: pd.DataFrame, given: np.ndarray | None
             return surrogate.coordinates(row)[0]
         except ValueError as error:
             raise InputError(str(error).replace("`coordinates`", "--mesh")) from None
-    # VTK gives a plane's points a third coordinate of zero.
-    axes = surrogate.report(0).coordinates.shape[1]
-    if given[:, axes:].any():
-        raise InputError(f"the points of --mesh have {given.shape[1]} axes, and the runs' {axes}")
-    return np.pad(given, [(0, 0), (0, axes)])[:, :axes]
+    # VTK gives a plane's points a third coordinate, which a table may lack.
+    nodes, count = surrogate.report(0).coordinates, given.shape[1]
+    if given[:, nodes.shape[1] :].any() or np.ptp(nodes[:, count:], axis=0).any():
+        raise InputError(f"the points of --mesh have {count} axes, and the runs' {nodes.shape[1]}")
+    return np.c_[given, nodes[[0] * len(given), count:]][:, : nodes.shape[1]]
 
 
 def _settings(options: Options, names: list[str]) -> pd.DataFrame:
@@ -138,7 +144,7 @@ def _settings(options: Options, names: list[str]) -> pd.DataFrame:
     settings.index = [str(row).zfill(len(str(len(table)))) for row in range(1, len(table) + 1)]
     for name in table:
         labels = [re.sub(r"[^\w.-]", "_", fold(cell))[:80] for cell in table[name]]
-        if COUNTER.fullmatch(fold(name)) and len(set(labels)) == len(labels) and all(labels):
+        if is_counter(table[name]) and len(set(labels)) == len(labels) and all(labels):
             settings.index = labels
     return settings
 

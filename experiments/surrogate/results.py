@@ -3,7 +3,7 @@
 import html
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,13 +22,13 @@ _MESHES = {".vtu": meshio.vtu, ".vtk": meshio.vtk, ".xdmf": meshio.xdmf, ".xmf":
 SUFFIXES = (*_MESHES, ".csv", ".tsv")
 MOST_BYTES = 2**31
 # The names of columns that only number the rows, and of those that hold coordinates.
-COUNTER = re.compile(
+_COUNTER = re.compile(
     r"((run|case|sim(ulation)?|sample|design|node|point|cell)[ _-]?(id|no\.?|nr|number|#)?"
     r"|id|no\.?|nr|#|index|column 1)"
 )
 _AXIS = re.compile(
-    r"(?:points[:_ ]?([012])|(?:coord(?:inate)?s?[:_ -]?)?([xyz])(?:[ _-]?coord(?:inate)?)?)"
-    r" ?(?:[\[(].*)?"
+    r"(?:points[:_ ]?([012])|(?:coord(?:inate)?s?[:_ -]?)?([rxyz])(?:[ _-]?coord(?:inate)?)?)"
+    r" ?(?:[\[(] ?(?:[mcknμu]?m|in|ft|-) ?[\])])?"
 )
 _COMPONENT = re.compile(r"(.*)\[\d+\]")
 
@@ -42,6 +42,17 @@ class Result(NamedTuple):
     axes: list[str]
     # With those arrays alone, where the file has them.
     mesh: meshio.Mesh | None
+
+
+def is_counter(cells: pd.Series) -> bool:
+    """Whether a column only tells the rows apart. `NO` may be a gas, and `ID` a diameter."""
+    numbers = pd.to_numeric(cells.astype(str).str.replace(",", "."), errors="coerce")
+    whole = numbers.isna().all() or ((numbers % 1 == 0).all() and numbers.is_unique)
+    return bool(whole and is_named_as_counter(cells.name))
+
+
+def is_named_as_counter(name: object) -> bool:
+    return bool(_COUNTER.fullmatch(fold(name)))
 
 
 def numbers_of(table: pd.DataFrame, options: Options, advice: str) -> pd.DataFrame:
@@ -58,18 +69,14 @@ def read(path: Path, options: Options, wanted: Sequence[str], axes: Sequence[str
         return _from_table(path, options, wanted, axes or options.coordinates)
     mesh = read_mesh(path)
     with naming(path):
-        on_cells = {name: np.concatenate(blocks) for name, blocks in mesh.cell_data.items()}
+        on_cells = {name: np.concatenate(each) for name, each in mesh.cell_data.items() if each}
         both = on_cells | mesh.point_data
         arrays = [find_column(name, both) for name in wanted]
         if not wanted:
             # Whole numbers are the mesh's own tags.
             floats = [name for name, values in both.items() if values.dtype.kind == "f"]
             arrays = [name for name in floats if name in mesh.point_data] or floats
-            if left := ", ".join(name for name in both if name not in arrays):
-                print(
-                    escape.printable(f"Left out, unless --quantities names them: {left}."),
-                    file=sys.stderr,
-                )
+            _tell(arrays, both)
         if not arrays:
             raise InputError("it holds a mesh, but no results")
         if set(arrays) <= set(mesh.point_data):
@@ -88,7 +95,14 @@ def read(path: Path, options: Options, wanted: Sequence[str], axes: Sequence[str
         for name, each in zip(arrays, columns, strict=True)
         for index in range(each.shape[1])
     ]
-    return Result(points, np.hstack(columns), names, arrays, [], kept)
+    # meshio leaves out, and warns of, the cells that it does not know.
+    return Result(points, np.hstack(columns), names, arrays, [], kept if mesh.cells else None)
+
+
+def _tell(arrays: Sequence[str], present: Iterable[str], start: str = "") -> None:
+    left = ", ".join(name for name in present if name not in arrays)
+    end = f" Left out, unless --quantities names them: {left}." * bool(left)
+    print(escape.printable(f"{start}Quantities: {', '.join(arrays)}.{end}"), file=sys.stderr)
 
 
 def _centres(mesh: meshio.Mesh) -> np.ndarray:
@@ -135,10 +149,12 @@ def _from_table(path: Path, options: Options, wanted: Sequence[str], axes: Seque
         arrays = list(wanted) or [
             name
             for name, cells in table.drop(columns=axes).items()
-            if not COUNTER.fullmatch(fold(name)) and cells.str.match(r"\W*\d").any()
+            if not is_counter(cells) and cells.str.match(r"\W*\d").any()
         ]
         if not arrays:
             raise InputError("it holds coordinates, but no results")
+        if not wanted:
+            _tell(arrays, table.drop(columns=axes), f"Coordinates: {', '.join(axes)}. ")
         found = numbers_of(table[[*axes, *arrays]], options, "mend it, or name other --quantities")
     found = found.dropna(subset=axes)
     return Result(found[axes].to_numpy(), found[arrays].to_numpy(), arrays, arrays, axes, None)
@@ -151,14 +167,18 @@ def _axes(table: pd.DataFrame) -> list[str]:
     return sorted(found, key=lambda name: found[name][1] or found[name][2])
 
 
-def read_points(path: Path, options: Options) -> tuple[np.ndarray, meshio.Mesh | None]:
+def read_points(
+    path: Path, options: Options, axes: Sequence[str]
+) -> tuple[np.ndarray, meshio.Mesh | None]:
     """Of a mesh or a table to predict on."""
     if path.suffix.lower() in _MESHES:
         mesh = read_mesh(path)
         return mesh.points, meshio.Mesh(mesh.points, mesh.cells)
-    table = read_table(path, encoding=options.encoding)
+    table = read_table(path, columns=axes, encoding=options.encoding)
     with naming(path):
-        return numbers_of(table[_axes(table)], options, "mend that cell").to_numpy(), None
+        return numbers_of(
+            table[list(axes or _axes(table))], options, "mend that cell"
+        ).to_numpy(), None
 
 
 def grid_mesh(grid: tuple[int, ...]) -> meshio.Mesh | None:
@@ -174,13 +194,22 @@ def grid_mesh(grid: tuple[int, ...]) -> meshio.Mesh | None:
 
 
 def write(
-    path: Path, points: np.ndarray, columns: Mapping[str, np.ndarray], like: meshio.Mesh | None
+    path: Path,
+    points: np.ndarray,
+    columns: Mapping[str, np.ndarray],
+    like: meshio.Mesh | None,
+    axes: Sequence[str] = (),
 ) -> None:
     """With the cells of `like`, where they fit these points, and else as a cloud of points."""
     with replacing(path) as partial:
         if path.suffix == ".csv":
-            axes = ["x", "y", "z", *(f"axis {index}" for index in range(3, points.shape[1]))]
-            header = [*axes[: points.shape[1]], *map(escape.spreadsheet, columns)]
+            axes = axes or [
+                "x",
+                "y",
+                "z",
+                *(f"axis {index}" for index in range(3, points.shape[1])),
+            ]
+            header = list(map(escape.spreadsheet, [*axes[: points.shape[1]], *columns]))
             rows = np.column_stack([points, *columns.values()])
             pd.DataFrame(rows, columns=header).to_csv(partial, index=False)
         else:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..common.harness import options
 
-MODEL, MESH = "model.surrogate", "mesh.vtu"
+MODEL, MESH, AXES, PREDICTED = "model.surrogate", "mesh.vtu", "axes.txt", "predicted-"
 REPORT, ERROR_MAP, NEXT_RUNS = "report.md", "errors.vtu", "next-runs.csv"
 
 

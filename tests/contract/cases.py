@@ -125,12 +125,17 @@ def build(name, *, any_length=False, **options):
     return keras.Model(inputs, call(case.layer(**options), *inputs))
 
 
-def ready(model):
-    """With weights that matter, any context's range known, and any inputs grouped."""
-    stirred(model)
+def with_ranges(model):
+    """Any encoder would otherwise take its range from the first batches, even if frozen."""
     for layer in paths(model):
         if isinstance(layer, dk.ContextEncoder):
             layer.adapt(normal(8, layer.low.shape[0]))
+    return model
+
+
+def ready(model):
+    """With weights that matter, and any inputs grouped."""
+    stirred(with_ranges(model))
     if hasattr(model.layers[-1], "regroup"):
         model.layers[-1].regroup()
     return model

@@ -4,7 +4,6 @@ import pytest
 from keras import ops, optimizers
 
 import dynamic_kernels as dk
-from dynamic_kernels.adapt.walking import paths
 
 from ..dynamic_kernels.autodiff import BACKEND, compiled, gradient, with_weights
 from ..dynamic_kernels.helpers import assert_close
@@ -20,6 +19,7 @@ from .cases import (
     inputs_for,
     train,
     trained,
+    with_ranges,
 )
 
 pytestmark = pytest.mark.slow
@@ -86,9 +86,7 @@ def stepped(name, optimizer, data, weights, batch_size=4, **options):
         model.layers[-1].regroup()
         # A regroup or a new threshold would make the second half of a batch differ.
         model.layers[-1].regroup_every = model.layers[-1].target_read = None
-    for layer in paths(model):
-        if isinstance(layer, dk.ContextEncoder):
-            layer.adapt(inputs_for(name)[-1])  # or its range would differ between the halves
+    with_ranges(model)
     model.compile(optimizer, "mse", **EAGER)
     for start in range(0, len(data[1]), batch_size):
         rows = slice(start, start + batch_size)
@@ -113,7 +111,7 @@ def test_accumulation_and_sample_weights_equal_the_batch_they_stand_for(name):
 
 @every_layer
 def test_a_frozen_layer_keeps_all_its_state_and_passes_gradients(name):
-    inner = build(name)
+    inner = with_ranges(build(name))
     inner.trainable = False
     front = keras.layers.Dense(inner.inputs[0].shape[-1])
     inputs = [keras.Input(tensor.shape[1:]) for tensor in inner.inputs]

@@ -99,6 +99,16 @@ def test_batches_in_order_or_of_one_row_give_the_whole_range():
         assert_close(ends(encoder), rows[[0, -1]], 0)
 
 
+def test_a_column_of_two_values_is_final_too_and_a_constant_one_stays_so():
+    two, adapted = dk.ContextEncoder(hidden=()), dk.ContextEncoder(hidden=())
+    for batch in np.split(np.float32(RANDOM.choice([10, 20], (384, 1))), 12):
+        two(batch, training=True)
+    two(np.float32([[100], [10]]), training=True)
+    assert_close(ends(two), np.array([[10], [20]]), 0)
+    adapted.adapt(C)
+    assert_close(adapted(C + [0, 1], training=True), adapted(C), 0)
+
+
 def test_fit_takes_the_range_from_all_batches_of_a_data_set():
     class Batches(keras.utils.PyDataset):
         def __len__(self):

@@ -39,3 +39,8 @@ def with_networks():
     """A front that moves further between runs than it is wide."""
     positions, x = np.linspace(0.3, 1.7, 9), np.linspace(0, 2, 120)
     return dk.Surrogate(0, steps=600, verbose=False).fit(positions, front(positions, x), x)
+
+
+def within_two(surrogate, parameters, true, coordinates=None):
+    values, deviations = surrogate.predict(parameters, coordinates, return_std=True)
+    return np.mean(np.abs(np.array(values) - true) < 2 * np.array(deviations))

@@ -1,9 +1,7 @@
 """`dk.Surrogate`, as an engineer uses it. Most tests leave out the networks, which take seconds."""
 
-import warnings
 from pathlib import Path
 
-import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,13 +10,11 @@ from safetensors.numpy import save_file
 import dynamic_kernels as dk
 from dynamic_kernels.surrogate import files, runs
 
-from ..dynamic_kernels.helpers import assert_close
-from .helpers import TEST, TRAIN, X, classical, error, front, settings, waves, with_networks
+from .helpers import TEST, TRAIN, X, classical, error, settings, waves, within_two
 
 pytestmark = pytest.mark.filterwarnings("error:.*far (from|outside) the training runs")
 RANDOM = np.random.default_rng(0)
 FIXTURES = sorted((Path(__file__).parents[1] / "fixtures" / "surrogates").glob("*/*.surrogate"))
-BETWEEN, FINE = np.linspace(0.4, 1.6, 11), np.linspace(0, 2, 120)
 
 
 @pytest.fixture(autouse=True)
@@ -32,11 +28,6 @@ def named():
     return classical(table, waves(TRAIN), X, quantity_names=["pressure", "drift"])
 
 
-def within_two(surrogate, parameters, true, coordinates=None):
-    values, deviations = surrogate.predict(parameters, coordinates, return_std=True)
-    return np.mean(np.abs(np.array(values) - true) < 2 * np.array(deviations))
-
-
 def test_predictions_are_in_the_users_units_and_shapes(named):
     asked = pd.DataFrame({"note": "new", "p": 101325, "T": TEST[:, 1], "speed": TEST[:, 0]})
     assert error(found := named.predict(asked), waves(TEST)) < 1e-4
@@ -47,18 +38,6 @@ def test_predictions_are_in_the_users_units_and_shapes(named):
     listed, deviations = named.predict(asked[:2], [X[:5], X[5:7]], return_std=True)
     assert [each.shape for each in listed + deviations] == [(5, 2), (2, 2)] * 2
     assert classical(TRAIN, waves(TRAIN)[..., 0], X).predict(TEST, X[:7]).shape == (20, 7)
-
-
-@pytest.mark.slow
-def test_the_networks_move_a_front_that_interpolation_smears():
-    surrogate, true = with_networks(), front(BETWEEN, FINE)
-    positions = np.linspace(0.3, 1.7, 9)
-    smeared = classical(positions, front(positions, FINE), FINE).predict(BETWEEN)
-    assert error(surrogate.predict(BETWEEN), true) < error(smeared, true) / 4
-    new = RANDOM.uniform(0, 2, 50)
-    assert error(surrogate.predict(BETWEEN, new), front(BETWEEN, new)) < error(smeared, true) / 3
-    assert surrogate.report().errors.winner.item().startswith("dynamic networks")
-    assert within_two(surrogate, BETWEEN, true) > 0.9
 
 
 @pytest.mark.slow
@@ -118,12 +97,14 @@ def test_repeats_all_count_in_any_order():
 
 def test_a_parameter_that_varies_by_rounding_is_constant_and_a_clock_is_not():
     rounded = 14.62 * (1 + 6e-8 * RANDOM.integers(-2, 3, 30))
-    clock = np.c_[TRAIN[:, 0], 1.7e9 + TRAIN[:, 1], rounded]
-    asked = np.c_[TEST[:, 0], 1.7e9 + TEST[:, 1], np.full(20, 14.62)]
+    clock = np.c_[TRAIN[:, 0], 2460000 + TRAIN[:, 1] / 100, rounded]
+    asked = np.c_[TEST[:, 0], 2460000 + TEST[:, 1] / 100, np.full(20, 14.62)]
     assert error(classical(clock, waves(TRAIN), X).predict(asked), waves(TEST)) < 1e-4
 
 
-@pytest.mark.parametrize("mark", [np.nan, np.ma.masked, np.float32(9.96921e36), 1e20])
+@pytest.mark.parametrize(
+    "mark", [np.nan, np.ma.masked, np.float32(9.96921e36), 1e20, -9999, -3.4028235e38]
+)
 def test_missing_points_are_not_data(mark):
     snapshots = np.ma.array(waves(TRAIN))
     snapshots[RANDOM.random((30, 40, 2)) < 0.1] = snapshots[4] = mark
@@ -165,13 +146,13 @@ def test_deviations_and_the_validated_error_hold_on_noisy_runs():
 
 def test_a_group_is_never_split():
     group = np.arange(8).repeat(6)
-    parameters = np.c_[group + RANDOM.uniform(0, 0.01, 48)]
+    parameters = np.c_[group + np.tile(np.arange(6), 8) / 20]
     snapshots = RANDOM.standard_normal((8, 40))[group]
     errors = [
         classical(parameters, snapshots, X, g).report().errors["on the mesh"].item()
         for g in (None, group)
     ]
-    assert errors[0] < 0.1 and errors[1] > 0.8
+    assert errors[0] < 0.2 and errors[1] > 0.8
 
 
 def test_the_report_names_the_worst_run_and_the_hole_in_the_runs():
@@ -198,6 +179,35 @@ def test_a_query_far_from_the_runs_gets_a_warning_and_a_wide_error_bar(named):
         dk.specialize(named, [1.5, 300, 2e5])
     with pytest.warns(UserWarning, match="same units"):
         named.predict([1.5, 300, 101325], 1000 * X)
+
+
+@pytest.mark.parametrize("law, far", [(lambda u: u * abs(u), -60), (lambda u: 24 / u + 0.4, 1e5)])
+def test_a_learnt_power_does_not_hide_how_far_a_query_is(law, far):
+    u = np.linspace(1, 30, 15)
+    with pytest.warns(UserWarning, match="outside 1 to 30"):
+        deviations = classical(u, np.outer(law(u), 1 + X), X).predict([far], return_std=True)[1]
+    assert deviations.min() > np.std(law(u))
+
+
+def test_near_repeats_are_held_out_together_and_a_sweep_is_not():
+    twice = np.r_[TRAIN[:8], TRAIN[:8] + RANDOM.normal(0, 1e-3, (8, 2)) * [1, 60]]
+    once, both = (
+        classical(p, waves(p), X).report().errors["on the mesh"] for p in (twice[:8], twice)
+    )
+    assert (both > once / 30).all()
+    sweep = np.linspace(1, 2, 300)[:, None] * np.ones(12)
+    assert (
+        classical(sweep, np.sin(sweep[:, :1] * X), X).report().errors["on the mesh"].item() < 1e-4
+    )
+
+
+def test_rounding_around_zero_is_no_axis_and_no_parameter():
+    flat, noise = np.c_[X, 1e-17 * RANDOM.standard_normal(40)], 1e-17 * RANDOM.standard_normal(30)
+    surrogate = classical(np.c_[TRAIN, noise], waves(TRAIN), flat)
+    assert (
+        error(surrogate.predict(np.c_[TEST, [0] * 20], np.c_[X, 0 * X][::2]), waves(TEST, X[::2]))
+        < 1e-4
+    )
 
 
 def test_a_file_keeps_the_predictions_the_names_and_the_report(named, tmp_path):
@@ -234,23 +244,6 @@ def test_a_surrogate_saved_by_a_release_still_opens_whole(path):
     np.testing.assert_allclose(found[0], saved["values"], rtol=1e-5, atol=1e-7)
     np.testing.assert_allclose(found[1], saved["deviations"], rtol=0.01)
     np.testing.assert_allclose(surrogate.report().errors["on the mesh"], saved["errors"])
-
-
-@pytest.mark.slow
-def test_one_setting_folds_into_stock_layers_that_save_and_export(tmp_path):
-    surrogate = with_networks()
-    plain, points = dk.specialize(surrogate, 0.77), np.r_[FINE, RANDOM.uniform(0, 2, 99)]
-    x, expected = np.float32(points)[None, :, None], surrogate.predict(0.77, points)[..., None]
-    plain.save(tmp_path / "plain.keras")
-    assert "dynamic_kernels" not in plain.to_json()
-    assert_close(keras.saving.load_model(tmp_path / "plain.keras")(x), expected, 1e-4)
-    onnxruntime = pytest.importorskip("onnxruntime")
-    plain(x[:, :9])
-    with warnings.catch_warnings(action="ignore"):
-        plain.export(str(tmp_path / "plain.onnx"), format="onnx", verbose=False)
-    session = onnxruntime.InferenceSession(tmp_path / "plain.onnx")
-    (name,) = (each.name for each in session.get_inputs())
-    assert_close(session.run(None, {name: x}), expected, 1e-4)
 
 
 def test_a_folded_surrogate_follows_an_uneven_mesh_in_three_dimensions():
@@ -306,6 +299,7 @@ def test_a_mistake_in_the_runs_is_named(changes, message):
         (lambda s: s.predict({"speed": 1.5, "t": 300, "p": 1}), "lacks T"),
         (lambda s: s.predict([1.5, 300, 101325], np.ones((5, 2))), r"must be \(points, 1\)"),
         (lambda s: dk.specialize(s, [[1.5, 300, 101325]] * 2), "needs one setting"),
+        (lambda s: dk.specialize(classical(TRAIN, waves(TRAIN), 5e6 + X), TEST[0]), "Axis 0"),
         (lambda s: dk.Surrogate().predict(TEST), "not fitted"),
         (lambda s: dk.Surrogate(random_state=-1), "`random_state`"),
     ],

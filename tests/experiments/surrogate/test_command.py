@@ -148,6 +148,38 @@ def test_a_steady_result_saved_as_a_series_in_time():
     assert dk.Surrogate.load("model/model.surrogate").report().errors["on the mesh"].p < 0.01
 
 
+def test_cells_that_meshio_does_not_know_leave_a_cloud_of_points():
+    save_runs()
+    for number, row in enumerate(SETTINGS, 1):
+        path = Path(f"runs/run_{number:03}.vtu")
+        meshio.Mesh(POINTS, [("quad", QUADS)], {"p": pressure(*row)}).write(path, binary=False)
+        path.write_text(path.read_text().replace("9\n" * 6, "11\n" * 6))  # voxels
+    assert fit() == 0 and run("predict model --at 1.5,300 --out new") == 0
+    assert list(meshio.read("new/predicted-1.vtu").cells_dict) == ["vertex"]
+
+
+def test_columns_that_only_look_like_counters_or_axes_are_learnt(capsys):
+    radius, height = POINTS[:, :2].T
+    for number, (diameter, _) in enumerate(SETTINGS, 1):
+        columns = {
+            "z (mm)": height,
+            "r": radius,
+            "NO": diameter * radius,
+            "Y(CH4)": height / diameter,
+        }
+        pd.DataFrame(columns).to_csv(f"run_{number}.csv", index=False)
+    pd.DataFrame({"run": range(1, 15), "ID": SETTINGS[:, 0]}).to_csv("table.csv", index=False)
+    for _ in range(2):  # the second time beside its own files
+        assert fit("table.csv") == 0
+        assert "Coordinates: r, z (mm). Quantities: NO, Y(CH4)." in capsys.readouterr().err
+        assert run("predict model --at id=1.5 --mesh run_1.csv --format csv --out new") == 0
+    found = pd.read_csv("new/predicted-1.csv")
+    np.testing.assert_allclose(
+        found[["r", "z (mm)", "NO"]].T, [radius, height, 1.5 * radius], atol=1e-4
+    )
+    assert run("predict model --at 1.5 --mesh run_1.csv --coordinates r --out new") == 2
+
+
 def test_files_named_by_a_parameter_keep_it_and_a_group_is_none():
     table = save_runs().drop(columns="Run").assign(rig=[*"abcdefg"] * 2)
     for number, speed in enumerate(table.speed, 1):
