@@ -62,7 +62,8 @@ class Uncertainty:
 
     def variance(self, settings: np.ndarray) -> np.ndarray:
         # A power can fold a whole side of a range into one point, and hide how far a setting is.
-        lost = np.maximum(self.distances(settings)[1].max(axis=1) - 0.5, 0)[:, None, None] ** 2
+        off_centre = np.abs(_even(self.guide, settings) - 0.5).max(axis=1)
+        lost = np.maximum(off_centre - 1, 0)[:, None, None] ** 2
         return self._local(settings) * self.guide.variance(settings)[:, None, None] + lost
 
     def held_out_variance(self, design: Design) -> np.ndarray:
@@ -73,7 +74,9 @@ class Uncertainty:
     def distances(self, settings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """To the nearest run, and outside each parameter's range."""
         z = _even(self.guide, settings)
-        return cdist(z, _even(self.guide, self.guide.settings)).min(axis=1), np.abs(z - 0.5) - 0.5
+        # Where the field changes fast, a small step outside the range is a long one.
+        off_centre = np.maximum(np.abs(z - 0.5), np.abs(self.guide.warp(settings) - 0.5))
+        return cdist(z, _even(self.guide, self.guide.settings)).min(axis=1), off_centre - 0.5
 
     def next_settings(self, count: int) -> np.ndarray:
         """Those that take most from the variance of all candidates, each given the ones before.

@@ -115,13 +115,15 @@ def _shock(out: Path, runs: Runs, rival: str) -> Figure:
     row = np.argsort(np.std(theirs - truth, axis=1))[len(truth) // 2]
     x, y = test.coordinates.T
     upper = np.flatnonzero(y > 0)[np.argsort(x[y > 0])]
+    shock = x[upper][np.diff(truth[row, upper]).argmax()]
+    upper = upper[np.abs(x[upper] - shock) < 0.15]
     figure = Figure((8, 3), layout="constrained")
     ax = figure.subplots()
     label = {"pod_rbf": "POD with radial basis functions", "pod_gp": "POD with a Gaussian process"}
     ax.plot(x[upper], truth[row, upper] / 1000, "o", color="0.7", markersize=4, label="the solver")
     ax.plot(x[upper], theirs[row, upper] / 1000, color="C1", label=label[rival])
     ax.plot(x[upper], ours[row, upper] / 1000, color="C0", label="dk.Surrogate")
-    ax.set(xlabel="position along the chord", ylabel="pressure, kPa", ylim=(None, 110))
+    ax.set(xlabel="position along the chord", ylabel="pressure, kPa")
     ax.set_title(f"The shock on an airfoil at an unseen setting, learnt from {FEW} runs", size=11)
     ax.legend(loc="lower right", frameon=False)
     return figure

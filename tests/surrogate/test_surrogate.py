@@ -189,6 +189,12 @@ def test_a_learnt_power_does_not_hide_how_far_a_query_is(law, far):
     assert deviations.min() > np.std(law(u))
 
 
+def test_a_small_step_outside_the_range_is_far_where_the_field_is_steep():
+    u = np.linspace(1, 30, 15)
+    with pytest.warns(UserWarning, match="outside 1 to 30"):
+        classical(u, np.outer(1 / u, 1 + X), X).predict([0.2])
+
+
 def test_near_repeats_are_held_out_together_and_a_sweep_is_not():
     twice = np.r_[TRAIN[:8], TRAIN[:8] + RANDOM.normal(0, 1e-3, (8, 2)) * [1, 60]]
     once, both = (
