@@ -22,6 +22,4 @@ seconds = time.perf_counter() - start
 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
     1 if sys.platform == "darwin" else 1024
 )
-print(
-    f"{keras.backend.backend()}, {runs} runs of {points} points: {seconds:.0f} s, {peak / 1e9:.1f} GB"
-)
+print(f"{keras.backend.backend()}, {runs} × {points}: {seconds:.0f} s, {peak / 1e9:.1f} GB")
