@@ -22,13 +22,15 @@ surrogate := tests/surrogate
 ANYWHERE := tests/dynamic_kernels/test_scale.py tests/surrogate/test_mathematics.py tests/surrogate/test_networks.py
 # Tracing outlasts a small test, and PyTorch traces nothing. So it runs these folders whole,
 torch := $(ANYWHERE) tests/contract tests/adapter tests/estimators/test_conformance.py \
-	$(wildcard tests/experiments/test_bench*.py) tests/experiments/harness/test_training.py
+	$(wildcard tests/experiments/test_bench*.py) tests/experiments/harness/test_training.py \
+	tests/experiments/test_simulations.py
 # and the other back ends repeat what depends on them.
 contract := tests/contract --ignore=tests/contract/test_training.py --ignore=tests/contract/test_namesakes.py
 training := tests/contract/test_training.py \
 	-k "DynamicDense or not (accumulation or frozen or schedule or Sequential)"
 adapter := tests/adapter -k "customers or computed_again or generated or backend"
-experiments := tests/experiments -k "not test_bench or headline"
+experiments := tests/experiments -k "not test_bench or headline" \
+	--ignore=tests/experiments/test_simulations.py
 jax := $(ANYWHERE) tests/contract/test_derivatives.py tests/contract/test_saving.py tests/experiments/harness/test_training.py \
 	-k "jaxs or DynamicDense or test_training.py or subclassed or milliseconds or soap or test_networks.py"
 

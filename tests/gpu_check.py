@@ -31,6 +31,9 @@ CHECKS = {
     "covid": f"{COMMAND} covid --data {DATA}/covid {ONCE}",
     "uci": f"{COMMAND} uci --data {DATA} --datasets wine --quick --jobs 1",
     "compare": f"{COMMAND} compare {DATA}/sales.csv --target units --context store {ONCE}",
+    "surrogate": f"{COMMAND} surrogate fit {DATA}/wave.npz --steps 500",
+    # The command itself would download its runs.
+    "simulations": f"{PYTEST} tests/experiments/test_simulations.py",
     # The command itself would download a ResNet.
     "geo100": f"{PYTEST} tests/experiments/geo100/test_command.py -k easy_task",
 }

@@ -56,7 +56,7 @@ def test_the_better_rival_is_chosen_by_case_over_all_seeds():
 
 
 @pytest.mark.slow
-@pytest.mark.backend("tensorflow")
+@pytest.mark.backend("torch")  # which compiles nothing
 def test_the_command_trains_reports_and_resumes(shared_data, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("dynamic_kernels_experiments.simulations.experiment.QUICK_STEPS", 100)
     line = f"simulations --quick --data {shared_data / 'runs'} --out {tmp_path} --models".split()
