@@ -1,22 +1,19 @@
 """An adapter's numbers in files, with a fingerprint of all that gives them their meaning."""
 
 import json
-import os
 from collections.abc import Callable, Mapping
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, TypeAlias
 
 import keras
 import numpy as np
 
+from .._utils.files import FilePath, write_whole
 from ..layers.migration import Store, widened
 from .sites import Kernel, in_format_2
 from .steered import SteeredBase
 from .witness import Witness
 
 Fingerprint: TypeAlias = Mapping[str, str]
-FilePath: TypeAlias = str | os.PathLike[str]
 
 _MEANINGS = {
     "base": "a base with other weights",
@@ -36,12 +33,9 @@ def _refuse_mismatch(saved: Fingerprint, own: Fingerprint, what: str, advice: st
 
 
 def save_numbers(path: FilePath, numbers: np.ndarray, own: Fingerprint) -> None:
-    """A reader sees the old file or the new, never a part."""
     from safetensors.numpy import save
 
-    with TemporaryDirectory(dir=Path(path).parent) as folder:
-        (draft := Path(folder, "draft")).write_bytes(save({"numbers": numbers}, dict(own)))
-        draft.replace(path)
+    write_whole(path, save({"numbers": numbers}, dict(own)))
 
 
 def load_numbers(path: FilePath, own: Fingerprint) -> np.ndarray:

@@ -14,10 +14,13 @@ from .._utils.tensors import Shape, Tensor
 _Part = TypeVar("_Part")
 
 
+def is_pair(inputs: object) -> bool:
+    return isinstance(inputs, list | tuple) and len(inputs) == 2
+
+
 def split(layer: keras.Layer, pair: Sequence[_Part]) -> tuple[_Part, _Part]:
     """Unpack `[x, context]`, as tensors or as shapes."""
-    is_pair = isinstance(pair, list | tuple) and len(pair) == 2
-    if not is_pair or any(part is None or np.isscalar(part) for part in pair):
+    if not is_pair(pair) or any(part is None or np.isscalar(part) for part in pair):
         raise ValueError(
             f"{type(layer).__name__} must be called on a pair `[x, context]`. Received: "
             f"{keras.tree.map_structure(lambda x: getattr(x, 'shape', x), pair)}"

@@ -13,7 +13,7 @@ from .._utils.keras_private import sublayers
 from .._utils.registration import register
 from .._utils.tensors import Shape, Tensor
 from ..layers.attention import DynamicMultiHeadAttention
-from ..layers.pair import split
+from ..layers.pair import is_pair, split
 from .encoder import ContextEncoder
 
 _READ_IDS = (
@@ -99,7 +99,7 @@ class Sequential(keras.Model):
 
     def _with_floats(self, inputs: Any) -> Any:
         """Keras would cut a context of 64-bit integers, such as milliseconds, to 32 bits on JAX."""
-        if isinstance(self.encoder, ContextEncoder) and _is_pair(inputs):
+        if isinstance(self.encoder, ContextEncoder) and is_pair(inputs):
             x, context = inputs
             if isinstance(context, np.ndarray) or hasattr(context, "iloc"):
                 values = np.asarray(context)
@@ -118,7 +118,7 @@ class Sequential(keras.Model):
         if isinstance(held_out := kwargs.get("validation_data"), list | tuple):
             kwargs["validation_data"] = self._with_floats(held_out[0]), *held_out[1:]
         if isinstance(self.encoder, ContextEncoder):
-            if _is_pair(x):
+            if is_pair(x):
                 self.encoder.before_fit([x[1]])
             elif _is_finite(x):
                 self.encoder.before_fit(split(self, batch[0])[1] for batch in x)
@@ -202,10 +202,6 @@ class Sequential(keras.Model):
     def build_from_config(self, config: Config) -> None:
         self._dtypes = tuple(config["dtypes"])
         self.build(config["input_shape"])
-
-
-def _is_pair(inputs: object) -> bool:
-    return isinstance(inputs, list | tuple) and len(inputs) == 2
 
 
 def _is_finite(data: Any) -> bool:

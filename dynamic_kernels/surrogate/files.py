@@ -2,24 +2,21 @@
 
 import dataclasses
 import json
-import os
 import types
 import typing
-import uuid
-from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from .._utils.files import FilePath, write_whole
+
 FORMAT = 1
-FilePath: TypeAlias = str | os.PathLike[str]
 _Tree = TypeVar("_Tree")
 
 
 def write(path: FilePath, tree: object) -> None:
-    """A reader sees the old file or the new, never a part."""
     arrays: dict[str, np.ndarray] = {}
 
     def outline(part: Any) -> Any:
@@ -33,12 +30,7 @@ def write(path: FilePath, tree: object) -> None:
         return list(map(outline, part)) if isinstance(part, list) else part
 
     header = {"surrogate": json.dumps(outline(tree)), "format": str(FORMAT)}
-    draft = Path(path).with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        draft.write_bytes(save(arrays, header))
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    write_whole(path, save(arrays, header))
 
 
 def read(path: FilePath, kind: type[_Tree]) -> _Tree:

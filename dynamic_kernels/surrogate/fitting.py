@@ -21,7 +21,7 @@ from .process import KERNELS, Process, gap_filler
 from .uncertainty import Uncertainty, factor_to_cover
 
 RESIDUAL_KERNELS = ("Matérn 3/2", "Cauchy")
-CONTEXT_KERNEL = "Cauchy"
+CONTEXT_KERNEL, GUIDE_KERNEL = "Cauchy", "Matérn 3/2"
 MEMBERS = (
     NETWORKS,
     *(f"Gaussian process ({kernel})" for kernel in KERNELS),
@@ -73,7 +73,9 @@ class Fitting:
         if not steps and not self.mesh.shared:
             raise ValueError("Runs that share no mesh need the networks. Received: steps=0")
         direct = _Processes(self.design, self.snapshots)
-        by_fold = [{kernel: direct.fitted(kernel, k) for kernel in KERNELS} for k in self.folds]
+        # Without a shared mesh the processes are no members, and one serves each purpose.
+        kernels = KERNELS if self.mesh.shared else [CONTEXT_KERNEL]
+        by_fold = [{kernel: direct.fitted(kernel, k) for kernel in kernels} for k in self.folds]
         contexts = [_context(each[CONTEXT_KERNEL]) for each in by_fold]
         context = np.array([each(self.design.settings) for each in contexts], "float32")
         networks = None
@@ -81,9 +83,10 @@ class Fitting:
             sizes = self.points.shape[-1], context.shape[-1], self.values.shape[-1]
             networks = start(len(context), sizes, self.random)
             networks = networks.trained(self._batches(context), steps, progress)
-        processes = [direct.fitted(kernel) for kernel in KERNELS]
+        guide = direct.fitted(GUIDE_KERNEL)
         if networks and not self.mesh.shared:
-            return self._networks_alone(networks, contexts, context, processes[0])
+            return self._networks_alone(networks, contexts, context, guide)
+        processes = [guide if each == GUIDE_KERNEL else direct.fitted(each) for each in KERNELS]
 
         # As (folds, settings, points, quantities).
         smooth = np.zeros((len(context), *self.snapshots.shape), "float32")
@@ -109,8 +112,11 @@ class Fitting:
             predicted[row], discord[row] = mixed(members[:, row], weights, say)
         del members
         errors = predicted[self.design.which] - self.values
-        uncertainty = Uncertainty.of(processes[0], self.design, errors, discord[self.design.which])
-        squares, unevenness, fixed = self._between_nodes(predicted, smooth, uncertainty, discord)
+        uncertainty, held_out = Uncertainty.of(
+            guide, self.design, errors, discord[self.design.which]
+        )
+        variance = held_out + uncertainty.of_discord * discord
+        squares, unevenness, fixed = self._between_nodes(predicted, smooth, variance)
         # A hidden node lies midway between others, where interpolation is at its best.
         factor = np.maximum(factor_to_cover(squares, unevenness, fixed), 0.25)
         uncertainty = replace(uncertainty, of_unevenness=factor)
@@ -159,11 +165,10 @@ class Fitting:
             yield [each.astype("float32") for each in batch]
 
     def _between_nodes(
-        self, predicted: np.ndarray, smooth: np.ndarray, known: Uncertainty, discord: np.ndarray
+        self, predicted: np.ndarray, smooth: np.ndarray, variance: np.ndarray
     ) -> np.ndarray:
         """At the hidden nodes of held-out runs: squared errors, unevenness and nodes' variance."""
         found = [np.full((3, 1, self.values.shape[-1]), np.nan)]
-        variance = known.held_out_variance(self.design) + known.of_discord * discord
         for k, hidden in enumerate(self.hidden if len(self.hidden[0]) else ()):
             rest = np.setdiff1d(np.arange(len(self.mesh.nodes)), hidden)
             runs = np.flatnonzero(np.isin(self.design.which, self.design.held(k)))
@@ -186,7 +191,7 @@ class Fitting:
                 own = context[:, self.design.which[run]], np.nan_to_num(self.points[run])
                 errors[run] = networks(*own)[k] - self.values[run]
         by_node, overall = self.mesh.on_nodes(self.points, errors), _mean(errors**2, (0, 1))
-        uncertainty = Uncertainty.of(guide, self.design, by_node, np.zeros_like(by_node))
+        uncertainty, _ = Uncertainty.of(guide, self.design, by_node, np.zeros_like(by_node))
         alone = np.ones((1, len(overall)))
         none = Interpolation([], np.zeros((0, len(overall))), np.zeros((1, 1, len(overall))))
         blend = Blend(self.mesh, networks, contexts, alone[0], alone, none, none, uncertainty)

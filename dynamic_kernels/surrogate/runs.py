@@ -87,9 +87,7 @@ def parameter_table(given: Parameters, names: Sequence[str] = ()) -> pd.DataFram
             array = array.reshape((1, -1) if len(names) > 1 else (-1, 1))
         if array.ndim != 2:
             raise ValueError(f"`parameters` must have a row per run. Received: shape {array.shape}")
-        table = pd.DataFrame(
-            array, getattr(given, "index", None) if hasattr(given, "iloc") else None
-        )
+        table = pd.DataFrame(array, given.index if isinstance(given, pd.DataFrame) else None)
         table.columns = _numbered(array.shape[1])
     if table.empty or (names and table.shape[1] != len(names)):
         wanted = f"a column for each of {listed(names)}" if names else "rows and columns"

@@ -11,11 +11,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from .._utils import checks
+from .._utils.files import FilePath
 from .._utils.scaling import ROUNDING, Range, Standard, varies
 from . import files
 from .blend import Blend
 from .design import Design
-from .files import FilePath
 from .fitting import MEMBERS, Fitting, Start, Validation
 from .networks import Networks
 from .report import Report

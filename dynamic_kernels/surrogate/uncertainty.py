@@ -36,9 +36,16 @@ class Uncertainty:
     of_unevenness: np.ndarray
 
     @classmethod
-    def of(cls, guide: Process, design: Design, errors: np.ndarray, discord: np.ndarray) -> Self:
-        """`errors` and `discord` are each run's at the nodes, while it was held out."""
-        squares = merged(errors**2, design.which) / _left_out_variance(guide, design)
+    def of(
+        cls, guide: Process, design: Design, errors: np.ndarray, discord: np.ndarray
+    ) -> tuple[Self, np.ndarray]:
+        """`errors` and `discord` are each run's at the nodes, while it was held out.
+
+        Also returns each setting's variance without what its own unit has shown, or any discord.
+        """
+        left_out = np.empty((len(design.settings), 1, 1))
+        left_out[np.concatenate(design.units), 0, 0] = guide.left_out(design.units)[1]
+        squares = merged(errors**2, design.which) / left_out
         overall = np.nanmean(squares, axis=(0, 1))
         squares = np.where(np.isnan(squares), overall, squares)
         squares += ANY_NODE * squares.mean(axis=1, keepdims=True)
@@ -46,8 +53,10 @@ class Uncertainty:
         nearest = np.where(others, cdist(z, z), np.inf).min(axis=1)
         reach = max(FAR * float(np.quantile(nearest, 0.95)), NEAR)
         raw = cls(guide, squares.astype("float32"), reach, ones, 0 * ones)
-        factor = factor_to_cover(errors**2, raw.held_out_variance(design)[design.which] + discord)
-        return replace(raw, squares=(squares * factor).astype("float32"), of_discord=factor)
+        held_out = raw._local(design.settings, others) * left_out
+        factor = factor_to_cover(errors**2, held_out[design.which] + discord)
+        scaled = replace(raw, squares=(squares * factor).astype("float32"), of_discord=factor)
+        return scaled, held_out * factor
 
     def _local(self, settings: np.ndarray, usable: np.ndarray | bool = True) -> np.ndarray:
         z = [self.guide.warp(each) * self.guide.rates for each in (settings, self.guide.settings)]
@@ -65,11 +74,6 @@ class Uncertainty:
         off_centre = np.abs(_even(self.guide, settings) - 0.5).max(axis=1)
         lost = np.maximum(off_centre - 1, 0)[:, None, None] ** 2
         return self._local(settings) * self.guide.variance(settings)[:, None, None] + lost
-
-    def held_out_variance(self, design: Design) -> np.ndarray:
-        """At each setting of the runs, without what its own unit has shown."""
-        local = self._local(design.settings, design.others())
-        return local * _left_out_variance(self.guide, design)
 
     def distances(self, settings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """To the nearest run, and outside each parameter's range."""
@@ -112,12 +116,6 @@ class Uncertainty:
 def _even(guide: Process, settings: np.ndarray) -> np.ndarray:
     """In the scale over which the runs are spread, whatever the guide has learnt."""
     return Warp.first_guess(guide.settings)(settings)
-
-
-def _left_out_variance(guide: Process, design: Design) -> np.ndarray:
-    variance = np.empty((len(design.settings), 1, 1))
-    variance[np.concatenate(design.units), 0, 0] = guide.left_out(design.units)[1]
-    return variance
 
 
 def factor_to_cover(

@@ -60,7 +60,7 @@ class Problem:
     """Runs as a network gets them. `DynamicMLP` takes the parameters in their own units."""
 
     def __init__(self, name: str, runs: Runs) -> None:
-        self.runs, self.quantities = runs, Standard.of(runs.snapshots)
+        self.quantities = Standard.of(runs.snapshots)
         self.axes = Standard.of(runs.coordinates)
         self.context: Callable[[np.ndarray], np.ndarray] = Standard.of(runs.parameters)
         if name == "dynamic_mlp":

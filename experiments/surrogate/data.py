@@ -99,7 +99,7 @@ def _from_table(options: Options) -> Runs:
 
 
 def _is_label(cells: pd.Series) -> bool:
-    words = pd.to_numeric(cells.astype(str).str.replace(",", "."), errors="coerce").isna().any()
+    words = results.plain_numbers(cells).isna().any()
     return bool(words or results.is_named_as_counter(cells.name))
 
 

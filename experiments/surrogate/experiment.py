@@ -95,10 +95,11 @@ def predict(options: Options) -> None:
     settings, points = _settings(options, surrogate.parameter_names), None
     if options.mesh:
         points, mesh = results.read_points(options.mesh, options, axes)
+        points = _with_axes_of(surrogate.report(0).coordinates, points)
     for label in settings.index:
         row, names = settings.loc[[label]], surrogate.quantity_names
         with warnings.catch_warnings(record=True, action="always") as caught, refusing():
-            at = _points(surrogate, row, points)
+            at = _training_mesh(surrogate, row) if points is None else points
             values, deviations = (a.reshape(len(at), -1) for a in surrogate.predict(row, at, True))
         for message in dict.fromkeys(str(each.message) for each in caught):
             print(escape.printable(f"Warning: {message}"), file=sys.stderr)
@@ -109,14 +110,16 @@ def predict(options: Options) -> None:
         print(escape.printable(path))
 
 
-def _points(surrogate: dk.Surrogate, row: pd.DataFrame, given: np.ndarray | None) -> np.ndarray:
-    if given is None:
-        try:
-            return surrogate.coordinates(row)[0]
-        except ValueError as error:
-            raise InputError(str(error).replace("`coordinates`", "--mesh")) from None
-    # VTK gives a plane's points a third coordinate, which a table may lack.
-    nodes, count = surrogate.report(0).coordinates, given.shape[1]
+def _training_mesh(surrogate: dk.Surrogate, row: pd.DataFrame) -> np.ndarray:
+    try:
+        return surrogate.coordinates(row)[0]
+    except ValueError as error:
+        raise InputError(str(error).replace("`coordinates`", "--mesh")) from None
+
+
+def _with_axes_of(nodes: np.ndarray, given: np.ndarray) -> np.ndarray:
+    """VTK gives a plane's points a third coordinate, which a table may lack."""
+    count = given.shape[1]
     if given[:, nodes.shape[1] :].any() or np.ptp(nodes[:, count:], axis=0).any():
         raise InputError(f"the points of --mesh have {count} axes, and the runs' {nodes.shape[1]}")
     return np.c_[given, nodes[[0] * len(given), count:]][:, : nodes.shape[1]]

@@ -44,9 +44,14 @@ class Result(NamedTuple):
     mesh: meshio.Mesh | None
 
 
+def plain_numbers(cells: pd.Series) -> pd.Series:
+    """Under either decimal mark, with NaN for any other cell."""
+    return pd.to_numeric(cells.astype(str).str.replace(",", "."), errors="coerce")
+
+
 def is_counter(cells: pd.Series) -> bool:
     """Whether a column only tells the rows apart. `NO` may be a gas, and `ID` a diameter."""
-    numbers = pd.to_numeric(cells.astype(str).str.replace(",", "."), errors="coerce")
+    numbers = plain_numbers(cells)
     whole = numbers.isna().all() or ((numbers % 1 == 0).all() and numbers.is_unique)
     return bool(whole and is_named_as_counter(cells.name))
 
