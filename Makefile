@@ -6,43 +6,25 @@ unexport PYTHONDONTWRITEBYTECODE
 # Where to look for PyTorch's CPU build. PyPI's build for Linux brings gigabytes of CUDA.
 PIP_FIND_LINKS ?= https://download.pytorch.org/whl/cpu/torch/
 
-.PHONY: demo test test-quick gpu-check lint docs
+.PHONY: demo test test-jax test-torch test-quick gpu-check lint docs
 
 demo: .venv/experiments.installed
 	$(BIN)/dynamic-kernels artificial --quick --out results/demo
 
-# Each part has a process of its own, which keeps the memory low. The longest come first.
-PARTS := layers torch contract experiments docs training neurons adapter jax surrogate estimators
-layers := tests/dynamic_kernels
-docs := $(wildcard tests/test_*.py)
-neurons := tests/contextual_neurons
-estimators := tests/estimators
-surrogate := tests/surrogate
-# What a surrogate and an encoder do differently on each back end.
-ANYWHERE := tests/dynamic_kernels/test_scale.py tests/surrogate/test_mathematics.py tests/surrogate/test_networks.py
-# Tracing outlasts a small test, and PyTorch traces nothing. So it runs these folders whole,
-torch := $(ANYWHERE) tests/contract tests/adapter tests/estimators/test_conformance.py \
-	$(wildcard tests/experiments/test_bench*.py) tests/experiments/harness/test_training.py \
-	tests/experiments/test_simulations.py
-# and the other back ends repeat what depends on them.
-contract := tests/contract --ignore=tests/contract/test_training.py --ignore=tests/contract/test_namesakes.py
-training := tests/contract/test_training.py \
-	-k "DynamicDense or not (accumulation or frozen or schedule or Sequential)"
-adapter := tests/adapter -k "customers or computed_again or generated or backend"
-experiments := tests/experiments -k "not test_bench or headline" \
-	--ignore=tests/experiments/test_simulations.py
-jax := $(ANYWHERE) tests/contract/test_derivatives.py tests/contract/test_saving.py tests/experiments/harness/test_training.py \
-	-k "jaxs or DynamicDense or test_training.py or subclassed or milliseconds or soap or test_networks.py"
+PYTEST := $(BIN)/pytest --quiet -n 2 --dist worksteal
+PACKAGES := $(addprefix tests/,contract dynamic_kernels adapter surrogate estimators contextual_neurons)
 
 test: .venv/dev.installed
-	$(MAKE) --jobs=2 --keep-going --output-sync --no-print-directory $(addprefix test-,$(PARTS))
+	KERAS_BACKEND=tensorflow $(PYTEST)
 
-test-jax test-torch: export KERAS_BACKEND = $(@:test-%=%)
-$(addprefix test-,$(PARTS)): test-%: .venv/dev.installed
-	$(BIN)/pytest --quiet $($*)
+test-jax: .venv/dev.installed
+	KERAS_BACKEND=jax $(PYTEST) $(PACKAGES) tests/experiments/harness
+
+test-torch: .venv/dev.installed
+	KERAS_BACKEND=torch $(PYTEST) $(PACKAGES) tests/experiments/harness tests/experiments/bench
 
 test-quick: .venv/dev.installed
-	$(BIN)/pytest --quiet -n 2 -m "not slow"
+	$(PYTEST) -m "not slow"
 
 gpu-check: .venv/gpu/installed
 	.venv/gpu/bin/python tests/gpu_check.py $(FLAGS)

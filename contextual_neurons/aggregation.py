@@ -14,6 +14,7 @@ import numpy as np
 from keras import ops
 
 from .annotations import Stop, Tensor
+from .constants import constant
 from .grouping import in_blocks
 
 
@@ -133,7 +134,8 @@ def step_activations(
         scale = ops.expand_dims(contribution, 1)
         steps = (in_range(places, low, high, sums.dtype) * scale for low, high in bounds.tolist())
         return ops.stack([weighted_sum(sums, weights) for weights in steps], axis=1)
-    path = in_range(ops.expand_dims(places, 1), bounds[:, :1], bounds[:, 1:], sums.dtype)
+    lower, upper = (constant(ends[:, None], "int32") for ends in bounds.T)
+    path = in_range(ops.expand_dims(places, 1), lower, upper, sums.dtype)
     activations = ops.matmul(path * contribution, ops.reshape(sums, (blocks, groups, -1)))
     return ops.reshape(activations, (blocks, len(bounds), block, -1))
 
@@ -145,7 +147,7 @@ def scores(activations: Tensor, widths: np.ndarray, stop: Stop) -> Tensor:
         return ops.squeeze(score, 2)
     if "16" in str(score.dtype):  # a wide block's sum would overflow or round badly
         score = ops.cast(score, "float32")
-    return ops.sum(score, axis=2) / ops.convert_to_tensor(widths[:, None, None], score.dtype)
+    return ops.sum(score, axis=2) / constant(widths[:, None, None], score.dtype)
 
 
 def stopping_step(scores: Tensor, threshold: float | Tensor) -> Tensor:

@@ -15,6 +15,7 @@ import numpy as np
 from keras import ops
 
 from .annotations import Tensor
+from .constants import constant
 
 # Bins are 3% wide and cover ±(1e-7 to 8e6), so the scale of the inputs does not matter. The middle
 # one holds 0. A saved histogram depends on these numbers.
@@ -64,7 +65,7 @@ def histogram(
     scores = ops.cast(scores, "float32")
     is_finite = ops.isfinite(ops.sum(scores, axis=1))
     weights = ops.cast(is_finite, "float32") * counted
-    shares = ops.convert_to_tensor(connections[:, :, None] / connections.sum(), "float32")
+    shares = constant(connections[:, :, None] / connections.sum(), "float32")
     first, *later, never = (
         ops.sum(shares * ops.cast(ops.equal(step_of_group, step), "float32"), axis=1) * weights
         for step in range(scores.shape[1] + 1)

@@ -11,6 +11,7 @@ from keras import ops
 
 from . import aggregation
 from .annotations import Tensor
+from .constants import constant
 
 # The sigmoid's slope, in units of the margins' root mean square, so that their scale is no matter.
 _SLOPE = 3.0
@@ -23,7 +24,7 @@ def scores(
     dtype = "float64" if "64" in str(sums.dtype) else "float32"  # a block's sum may be large
     totals = ops.sum(ops.cast(sums, dtype), axis=2, keepdims=True)
     phi = aggregation.step_activations(totals, places, bounds, ops.cast(z, dtype))
-    return -phi[:, :, 0] / ops.convert_to_tensor(widths[:, None, None], dtype)
+    return -phi[:, :, 0] / constant(widths[:, None, None], dtype)
 
 
 def surrogate(scores: Tensor, threshold: float | Tensor, counted: Tensor) -> Tensor:

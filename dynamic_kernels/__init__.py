@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING
 
 from . import plot
-from .adapt.adapter import Adapter
-from .adapt.contextualize import contextualize
-from .adapt.specialize import specialize
+from .adapter.adapter import Adapter
+from .convert.contextualize import contextualize
+from .convert.specialize import specialize
 from .core.rank import rank_bound
 from .layers import (
     Bidirectional,

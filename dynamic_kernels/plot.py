@@ -10,8 +10,8 @@ from keras import ops
 from numpy.typing import ArrayLike
 
 from ._utils import checks
-from .adapt.fixing import Contexts, contexts_by_layer
-from .adapt.walking import required_graph
+from .convert.fixing import Contexts, contexts_by_layer
+from .convert.walking import required_graph
 from .core.kernel import FactoredKernel
 from .layers.base import DynamicLayer
 from .layers.bidirectional import Bidirectional

@@ -1,4 +1,5 @@
 import gc
+import itertools
 import os
 from pathlib import Path
 
@@ -25,14 +26,32 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+PASSES_PER_DOT = 40
+passes = itertools.count(1)
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leave out what is marked for another back end."""
+    import keras
+
+    backend, others = keras.backend.backend(), []
+    for item in items[:]:
+        if any(backend not in mark.args for mark in item.iter_markers("backend")):
+            items.remove(item)
+            others.append(item)
+    config.hook.pytest_deselected(items=others)
+
+
 def pytest_runtest_setup(item):
     import keras
 
-    for mark in item.iter_markers("backend"):
-        if keras.backend.backend() not in mark.args:
-            pytest.skip(f"needs the back end {' or '.join(mark.args)}")
     if item.get_closest_marker("cpu") and "cpu" not in keras.distribution.list_devices()[0]:
         pytest.skip("tests what is done only on a CPU")
+
+
+def pytest_report_teststatus(report, config):
+    if report.when == "call" and report.passed and config.get_verbosity() < 0:
+        return "passed", "" if next(passes) % PASSES_PER_DOT else ".", "PASSED"
 
 
 @pytest.fixture(scope="session", autouse=True)

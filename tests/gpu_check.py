@@ -33,7 +33,7 @@ CHECKS = {
     "compare": f"{COMMAND} compare {DATA}/sales.csv --target units --context store {ONCE}",
     "surrogate": f"{COMMAND} surrogate fit {DATA}/wave.npz --steps 500",
     # The command itself would download its runs.
-    "simulations": f"{PYTEST} tests/experiments/test_simulations.py",
+    "simulations": f"{PYTEST} tests/experiments/bench/test_simulations.py",
     # The command itself would download a ResNet.
     "geo100": f"{PYTEST} tests/experiments/geo100/test_command.py -k easy_task",
 }

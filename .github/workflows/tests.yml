@@ -17,7 +17,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [lint, test, docs]
+        target: [lint, test, test-jax, test-torch, docs]
     steps:
       - uses: actions/checkout@v5
         with:

@@ -6,6 +6,7 @@ from keras import ops
 
 from .. import aggregation, budget, gating
 from ..annotations import Tensor
+from ..constants import constant
 from ..keras_private import all_layers
 from . import hooks
 from .hooks import Scan
@@ -115,7 +116,7 @@ class ContextualLayer(GroupedLayer):
     def _outputs_at_the_stop(self, sums: Tensor, scan: Scan, shape: Tensor) -> Tensor:
         """Returns f(φ + b), with the φ of the step at which each block stopped."""
         # Rows of a matrix are the one kind of `take` that PyTorch exports to ONNX.
-        bounds = ops.take(self._bounds, ops.expand_dims(scan.stops, 1), axis=0)
+        bounds = ops.take(constant(self._bounds, "int32"), ops.expand_dims(scan.stops, 1), axis=0)
         lower, upper, z = bounds[..., 0], bounds[..., 1], self._contribution()
         used = aggregation.in_range(scan.places, lower, upper, sums.dtype) * ops.expand_dims(z, 1)
         phi = self._neurons_last(aggregation.weighted_sum(sums, self._once_grouped(used)), shape)
@@ -150,7 +151,8 @@ class ContextualLayer(GroupedLayer):
     def _steer(self, scores: Tensor, places: Tensor, counted: Tensor, batch_size: Tensor) -> None:
         """Sets the threshold that would have met the budget on this batch and the recent ones."""
         assert self.target_read is not None
-        step_of_group = ops.take(budget.first_steps(self._bounds, len(self._sizes)), places)
+        first_steps = constant(budget.first_steps(self._bounds, len(self._sizes)), "int32")
+        step_of_group = ops.take(first_steps, places)
         # Scores from before the first regroup say nothing of those after it.
         counted = counted * ops.cast(self.grouped, "float32")
         batch = budget.histogram(

@@ -22,6 +22,7 @@ from ..annotations import (
 )
 from ..attention import Attention
 from .base import ContextualLayer, register
+from .state import shared_arguments
 
 
 class ContextualConv(ContextualLayer):
@@ -63,29 +64,7 @@ class ContextualConv(ContextualLayer):
     ) -> None:
         filters = checks.positive_integer("filters", filters)
         lora = {name: kwargs.pop(name, None) for name in ("lora_rank", "lora_alpha")}
-        super().__init__(
-            filters,
-            activation=activation,
-            use_bias=use_bias,
-            kernel_initializer=kernel_initializer,
-            bias_initializer=bias_initializer,
-            kernel_regularizer=kernel_regularizer,
-            bias_regularizer=bias_regularizer,
-            activity_regularizer=activity_regularizer,
-            kernel_constraint=kernel_constraint,
-            bias_constraint=bias_constraint,
-            attention=attention,
-            num_groups=num_groups,
-            window=window,
-            threshold=threshold,
-            target_read=target_read,
-            stop=stop,
-            contribution=contribution,
-            block=block,
-            regroup_every=regroup_every,
-            seed=seed,
-            **kwargs,
-        )
+        super().__init__(filters, **shared_arguments(locals()))
         checks.refuse(self, **lora)
         if groups != 1:
             raise ValueError(
@@ -155,54 +134,8 @@ class ContextualConv(ContextualLayer):
 class ContextualConv1D(ContextualConv):
     """A 1D convolution in which each filter is a contextual neuron at each position.
 
-    A filter sorts the inputs of its patch (every tap of every channel) by |w| into groups, and
-    adds them up in steps k = 0, 1, …:
-
-    ```text
-    φₖ = Σ z·w·x over the groups of step k
-    y  = f(φₖ + b) at the first k with |φₖ| ≥ threshold, or else at the last
-    ```
-
-    Only that step's connections get a gradient. Until its first regroup the layer equals `Conv1D`.
-
-    Args:
-        filters: The number of filters.
-        kernel_size: The size of the patch, as an integer.
-        strides: The distance between patches, as an integer.
-        padding: `"valid"` for none, `"same"` to keep the length at a stride of 1, or `"causal"`
-            to pad at the start alone.
-        data_format: `"channels_last"` or `"channels_first"`; by default Keras' setting.
-        dilation_rate: The distance between taps, as an integer.
-        groups: Must be 1. It splits the channels in Keras, and is not `num_groups`.
-        activation: The function f; by default none.
-        use_bias: Whether to add the bias b.
-        kernel_initializer: The initializer of the weights w.
-        bias_initializer: The initializer of b.
-        kernel_regularizer: A penalty on w.
-        bias_regularizer: A penalty on b.
-        activity_regularizer: A penalty on the output.
-        kernel_constraint: A constraint on w.
-        bias_constraint: A constraint on b.
-        attention: Which groups each step uses: `"sigma_if"` (all so far), `"cfa"` (the next
-            `window`), `"ocfa"` (a sliding `window`), `"prdfa"` or `"rdfa"` (as `"cfa"`, in a
-            random order that is kept or drawn anew), or an `AttentionFunction`.
-        num_groups: The number of groups, K. With fewer inputs, each input is a group.
-        window: The groups per step. `"sigma_if"` ignores it.
-        threshold: The φ at which a neuron stops; a lower one reads less. It is 0.6 unless you
-            give this or `target_read`.
-        target_read: The share of the connections to read, such as 0.3, in place of a
-            `threshold`. Training finds the threshold, and `layer.threshold` reports it. The share
-            cannot be below that of the first step, which is about 1 / K by default.
-        stop: `"absolute"` compares |φ| with the threshold, and `"signed"` φ itself. `"relu"`
-            compares −φ, and a neuron that stops early outputs 0. It needs `activation="relu"`.
-        contribution: The factor z for each group's sum, strongest group first: K numbers,
-            `"trainable"` (the weight `contribution_weights`), or `None` for 1.
-        block: How many neighbouring filters share one grouping, order and stop. 1 is the paper's
-            neuron; 16 lets `compile_inference` save time.
-        regroup_every: Training steps between regroups, after early ones at steps 1, 2, 4, ….
-            With `None` only `regroup()` and `Regroup` regroup the layer.
-        seed: Seeds the random orders.
-        **kwargs: The arguments of every Keras layer, such as `name` and `dtype`.
+    It takes the arguments of `keras.layers.Conv1D`, `padding="causal"` included. All else is as in
+    `ContextualConv2D`.
 
     Input shape:
         `(batch, steps, channels)`, or with the channels second.
@@ -224,53 +157,12 @@ class ContextualConv1D(ContextualConv):
 class ContextualConv2D(ContextualConv):
     """A 2D convolution in which each filter is a contextual neuron at each position.
 
-    A filter sorts the inputs of its patch (every tap of every channel) by |w| into groups, and
-    adds them up in steps k = 0, 1, …:
+    A filter's inputs are its patch: every tap of every channel. It scans them as a neuron of
+    `ContextualDense` does, and the keyword-only arguments are those of that layer. Until its first
+    regroup the layer equals `Conv2D`.
 
-    ```text
-    φₖ = Σ z·w·x over the groups of step k
-    y  = f(φₖ + b) at the first k with |φₖ| ≥ threshold, or else at the last
-    ```
-
-    Only that step's connections get a gradient. Until its first regroup the layer equals `Conv2D`.
-
-    Args:
-        filters: The number of filters.
-        kernel_size: The size of the patch, as one integer or two.
-        strides: The distance between patches, as one integer or two.
-        padding: `"valid"` for none, or `"same"` to keep the size at a stride of 1.
-        data_format: `"channels_last"` or `"channels_first"`; by default Keras' setting.
-        dilation_rate: The distance between taps, as one integer or two.
-        groups: Must be 1. It splits the channels in Keras, and is not `num_groups`.
-        activation: The function f; by default none.
-        use_bias: Whether to add the bias b.
-        kernel_initializer: The initializer of the weights w.
-        bias_initializer: The initializer of b.
-        kernel_regularizer: A penalty on w.
-        bias_regularizer: A penalty on b.
-        activity_regularizer: A penalty on the output.
-        kernel_constraint: A constraint on w.
-        bias_constraint: A constraint on b.
-        attention: Which groups each step uses: `"sigma_if"` (all so far), `"cfa"` (the next
-            `window`), `"ocfa"` (a sliding `window`), `"prdfa"` or `"rdfa"` (as `"cfa"`, in a
-            random order that is kept or drawn anew), or an `AttentionFunction`.
-        num_groups: The number of groups, K. With fewer inputs, each input is a group.
-        window: The groups per step. `"sigma_if"` ignores it.
-        threshold: The φ at which a neuron stops; a lower one reads less. It is 0.6 unless you
-            give this or `target_read`.
-        target_read: The share of the connections to read, such as 0.3, in place of a
-            `threshold`. Training finds the threshold, and `layer.threshold` reports it. The share
-            cannot be below that of the first step, which is about 1 / K by default.
-        stop: `"absolute"` compares |φ| with the threshold, and `"signed"` φ itself. `"relu"`
-            compares −φ, and a neuron that stops early outputs 0. It needs `activation="relu"`.
-        contribution: The factor z for each group's sum, strongest group first: K numbers,
-            `"trainable"` (the weight `contribution_weights`), or `None` for 1.
-        block: How many neighbouring filters share one grouping, order and stop. 1 is the paper's
-            neuron; 16 lets `compile_inference` save time.
-        regroup_every: Training steps between regroups, after early ones at steps 1, 2, 4, ….
-            With `None` only `regroup()` and `Regroup` regroup the layer.
-        seed: Seeds the random orders.
-        **kwargs: The arguments of every Keras layer, such as `name` and `dtype`.
+    The positional arguments are those of `keras.layers.Conv2D`. `groups`, which splits the channels
+    there and is not `num_groups`, must be 1. LoRA is refused.
 
     Input shape:
         `(batch, height, width, channels)`, or with the channels second.

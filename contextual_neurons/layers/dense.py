@@ -19,6 +19,7 @@ from ..annotations import (
 )
 from ..attention import Attention
 from .base import ContextualLayer, register
+from .state import shared_arguments
 
 # Splitting costs a dense product per group, and gathering a copy of x per block. They take about
 # as long where groups * block is this.
@@ -38,20 +39,10 @@ class ContextualDense(ContextualLayer):
 
     Only that step's connections get a gradient. Until its first regroup the layer equals `Dense`.
 
+    The positional arguments are those of `keras.layers.Dense`. LoRA and quantization are refused.
+
     Args:
         units: The number of neurons.
-        activation: The function f; by default none.
-        use_bias: Whether to add the bias b.
-        kernel_initializer: The initializer of the weights w.
-        bias_initializer: The initializer of b.
-        kernel_regularizer: A penalty on w.
-        bias_regularizer: A penalty on b.
-        activity_regularizer: A penalty on the output.
-        kernel_constraint: A constraint on w.
-        bias_constraint: A constraint on b.
-        lora_rank: Must be `None`: LoRA is not supported.
-        lora_alpha: Must be `None`.
-        quantization_config: Must be `None`: quantization is not supported.
         attention: Which groups each step uses: `"sigma_if"` (all so far), `"cfa"` (the next
             `window`), `"ocfa"` (a sliding `window`), `"prdfa"` or `"rdfa"` (as `"cfa"`, in a
             random order that is kept or drawn anew), or an `AttentionFunction`.
@@ -114,35 +105,9 @@ class ContextualDense(ContextualLayer):
         **kwargs: Any,
     ) -> None:
         units = checks.positive_integer("units", units)
-        super().__init__(
-            units,
-            activation=activation,
-            use_bias=use_bias,
-            kernel_initializer=kernel_initializer,
-            bias_initializer=bias_initializer,
-            kernel_regularizer=kernel_regularizer,
-            bias_regularizer=bias_regularizer,
-            activity_regularizer=activity_regularizer,
-            kernel_constraint=kernel_constraint,
-            bias_constraint=bias_constraint,
-            attention=attention,
-            num_groups=num_groups,
-            window=window,
-            threshold=threshold,
-            target_read=target_read,
-            stop=stop,
-            contribution=contribution,
-            block=block,
-            regroup_every=regroup_every,
-            seed=seed,
-            **kwargs,
-        )
-        checks.refuse(
-            self,
-            lora_rank=lora_rank,
-            lora_alpha=lora_alpha,
-            quantization_config=quantization_config,
-        )
+        super().__init__(units, **shared_arguments(locals()))
+        checks.refuse(self, lora_rank=lora_rank, lora_alpha=lora_alpha)
+        checks.refuse(self, quantization_config=quantization_config)
         self.units = units
         self.input_spec = keras.InputSpec(min_ndim=2)
         self.supports_masking = True

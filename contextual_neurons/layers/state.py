@@ -1,5 +1,6 @@
 """What the contextual layers hold: their arguments, weights and grouping, and how it is saved."""
 
+import inspect
 import math
 import random
 from collections.abc import MutableMapping
@@ -22,6 +23,7 @@ from ..annotations import (
     Tensor,
 )
 from ..attention import Attention, checked_bounds, checked_orders, mean_sizes_by_place, resolve
+from ..constants import constant
 from ..grouping import group_of_rank, group_sizes, rank_inputs
 
 _DEFAULT_THRESHOLD = 0.6
@@ -30,6 +32,12 @@ _DEFAULT_THRESHOLD = 0.6
 def _on_accelerator() -> bool:
     """Whether steps run on a GPU or a TPU, which must wait for the host to decide any branch."""
     return any(not device.startswith("cpu") for device in keras.distribution.list_devices())
+
+
+def shared_arguments(scope: Config) -> Config:
+    """Returns, from a constructor's `locals()`, the arguments that `GroupedLayer` takes care of."""
+    names = inspect.signature(GroupedLayer).parameters.keys() - {"kwargs"}
+    return {name: scope[name] for name in names & scope.keys()} | scope["kwargs"]
 
 
 class GroupedLayer(keras.layers.Layer):
@@ -177,7 +185,7 @@ class GroupedLayer(keras.layers.Layer):
         if self.contribution == "trainable":
             return ops.cast(self.contribution_weights, self.compute_dtype)
         values = (self.contribution or (1.0,) * len(self._sizes))[: len(self._sizes)]
-        return ops.convert_to_tensor(np.array(values), self.compute_dtype)
+        return constant(values, self.compute_dtype)
 
     def _count_step(self, kernel: Tensor) -> None:
         """Regroups at the start of steps 1, 2, 4, 8, … below `every`, then of its multiples.

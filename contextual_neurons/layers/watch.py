@@ -2,12 +2,12 @@
 
 A forward pass cannot tell training from a saliency map, and on TensorFlow and PyTorch neither can
 the backward pass. The optimizer's step can, so there the last call is remembered until one comes.
+PyTorch's own optimizers run no constraint, but the next backward pass finds the kernel changed.
 On JAX an optimizer cannot reach a layer's state, but the forward pass knows what is differentiated.
 """
 
-import functools
 import threading
-import weakref
+import types
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,6 +15,7 @@ import keras
 from keras import ops
 
 from ..annotations import Tensor
+from ..keras_private import write_count
 
 Batch: TypeAlias = tuple[Tensor, Tensor] | None  # the inputs and their mask
 
@@ -30,13 +31,15 @@ class Watch:
 
     def __init__(self, kernel: keras.Variable, on_step: Callable[[Tensor, Batch], None]) -> None:
         self._kernel, self._on_step, self._constraint = kernel, on_step, kernel.constraint
-        self._replica = threading.local()  # `tf.distribute` gives each replica a thread
+        # `tf.distribute` gives each replica a thread, and PyTorch may give a backward pass one.
+        shared = keras.backend.backend() == "torch"
+        self._replica: Any = types.SimpleNamespace() if shared else threading.local()
+        self._hook: object = None
+        self._writes: int | None = None
         self._ever_announced = self._traced_apart = False
         if keras.backend.backend() != "jax":
             # Every Keras optimizer ends its step with the constraints.
             kernel.constraint = self._constrain
-        if keras.backend.backend() == "torch":
-            _watches_on_torch().add(self)
 
     def note(self, training: bool | None, kernel: Tensor, batch: Batch) -> None:
         """Takes note of a call, which used the tensor `kernel`."""
@@ -49,13 +52,22 @@ class Watch:
 
             if not torch.is_grad_enabled():
                 return
+            weight = self._kernel.value
+            if not self._hook and isinstance(weight, torch.nn.Parameter) and weight.requires_grad:
+                self._hook = weight.register_post_accumulate_grad_hook(self._after_backward)
         last, graph = getattr(self._replica, "call", None), getattr(kernel, "graph", None)
         self._ever_announced |= bool(training)
         # An announced step must not count again because of another call before its end.
         if not (last and last.training and last.graph is graph):
             self._replica.call = _Call(training, batch, graph)
 
+    def _after_backward(self, weight: Tensor) -> None:
+        before, self._writes = self._writes, write_count(weight)
+        if before not in (None, self._writes):
+            self._stepped(weight)
+
     def _constrain(self, kernel: Tensor) -> Tensor:
+        self._writes = None
         kernel = self._constraint(kernel) if self._constraint else kernel
         self._stepped(kernel)
         return kernel
@@ -96,21 +108,3 @@ def _is_differentiated(kernel: Tensor) -> bool:
         probe.defjvp(rule)
         probe(kernel)
     return bool(found)
-
-
-@functools.cache
-def _watches_on_torch() -> weakref.WeakSet[Watch]:
-    """Returns the watches that are told of each step of PyTorch's own optimizers."""
-    from torch.optim.optimizer import register_optimizer_step_post_hook
-
-    watches: weakref.WeakSet[Watch] = weakref.WeakSet()
-
-    def after_step(optimizer: Any, *arguments: object) -> None:
-        groups = optimizer.param_groups if watches else ()
-        moved = {id(p) for group in groups for p in group["params"] if p.grad is not None}
-        for watch in list(watches):
-            if id(watch._kernel.value) in moved:
-                watch._stepped(watch._kernel.value)
-
-    register_optimizer_step_post_hook(after_step)
-    return watches

@@ -2,15 +2,14 @@
 
 import contextlib
 import functools
+import pkgutil
+import sys
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
 import keras
 import numpy as np
-from keras.src import backend
-from keras.src.backend.common.stateless_scope import in_stateless_scope
-from keras.src.utils import module_utils, torch_utils
 
 from .tensors import Tensor
 
@@ -18,8 +17,19 @@ from .tensors import Tensor
 _LEFT_BY_USE = ("_self_", "_jax_", "_torch_", "_compiled_", "_eval_epoch")
 
 
+def private(name: str, owner: object = None) -> Any:
+    """An attribute of `owner`, or `"module:name"`. Looked up at use, so that no import needs it."""
+    try:
+        return pkgutil.resolve_name(name) if owner is None else getattr(owner, name)
+    except (AttributeError, ImportError) as error:
+        raise RuntimeError(
+            f"This feature of dynamic_kernels needs `{name}`, which Keras {keras.__version__} or "
+            "its back end no longer has. Upgrade dynamic-kernels, or go back to an earlier Keras."
+        ) from error
+
+
 def sublayers(layer: keras.Layer, recursive: bool = False) -> list[keras.Layer]:
-    return layer._flatten_layers(include_self=False, recursive=recursive)
+    return private("_flatten_layers", layer)(include_self=False, recursive=recursive)
 
 
 def own_attributes(layer: keras.Layer) -> dict[str, object]:
@@ -32,17 +42,17 @@ def own_attributes(layer: keras.Layer) -> dict[str, object]:
         name: value
         for name, value in attributes.items()
         if name not in vars(bare) and not name.startswith(_LEFT_BY_USE)
-        if not isinstance(value, keras.callbacks.History)
+        if not isinstance(value, keras.callbacks.History) and not hasattr(value, "extension")
     }
 
 
 def trained_variables(optimizer: keras.Optimizer) -> list[keras.Variable]:
-    return optimizer._trainable_variables
+    return private("_trainable_variables", optimizer)
 
 
 def trained_variable(optimizer: keras.Optimizer, variable: Any) -> keras.Variable:
     """The Keras variable, of which TensorFlow shows `update_step` only the raw one."""
-    return trained_variables(optimizer)[optimizer._get_variable_index(variable)]
+    return _slot(optimizer, variable, "built", "_trainable_variables")
 
 
 def slots_of(
@@ -54,56 +64,25 @@ def slots_of(
     return [slot for slot in optimizer.variables if slot.name.startswith(names)]
 
 
-def in_every(kind: type, name: str, method: Callable[..., Any]) -> None:
-    """Put `method` around the class's own of that name, which it gets as first argument.
-
-    For the moments of which Keras tells neither a layer nor a constraint.
-    """
-    stock = getattr(kind, name)
-
-    @functools.wraps(stock)
-    def extended(*args: Any, **kwargs: Any) -> Any:
-        return method(stock, *args, **kwargs)
-
-    setattr(kind, name, extended)
-
-
-def in_every_optimizer(method: Callable[..., Any]) -> None:
-    in_every(keras.Optimizer, method.__name__, method)
-
-
-def around_every_step(method: Callable[..., None]) -> None:
-    """Give `method` the optimizer, its gradients and variables, and a function that steps."""
-
-    def apply(
-        stock: Callable[..., None],
-        optimizer: keras.Optimizer,
-        grads: Sequence[Tensor],
-        trainable_variables: Sequence[keras.Variable] | None = None,
-    ) -> None:
-        given = None if trainable_variables is None else list(trainable_variables)
-        variables = trained_variables(optimizer) if given is None else given
-        method(optimizer, list(grads), variables, lambda grads: stock(optimizer, grads, given))
-
-    in_every_optimizer(apply)
-
-
-@functools.cache
-def fused_update(kind: Any) -> Callable[..., None]:
+def fused_update(kind: Any) -> Callable[..., None] | None:
     """PyTorch's step for all weights at once, which Keras gives its own classes but no subclass."""
-    fused = type(kind.__new__(kind))
-    return torch_utils.no_grad(fused._parallel_update_step)
+    step = getattr(type(kind.__new__(kind)), "_parallel_update_step", None)
+    return step and sys.modules["torch"].no_grad()(step)
 
 
 def pending_gradient(optimizer: keras.Optimizer, variable: keras.Variable) -> keras.Variable | None:
     """What has been accumulated towards the next update."""
-    if not optimizer.gradient_accumulation_steps:
+    return _slot(optimizer, variable, "gradient_accumulation_steps", "_accumulated_gradients")
+
+
+def moving_average(optimizer: keras.Optimizer, variable: keras.Variable) -> keras.Variable | None:
+    return _slot(optimizer, variable, "use_ema", "_model_variables_moving_average")
+
+
+def _slot(optimizer: keras.Optimizer, variable: keras.Variable, option: str, slots: str) -> Any:
+    if not getattr(optimizer, option, None) or not optimizer.built:
         return None
-    return optimizer._accumulated_gradients[optimizer._get_variable_index(variable)]
-
-
-def moving_average(optimizer: keras.Optimizer, variable: keras.Variable) -> keras.Variable:
-    return optimizer._model_variables_moving_average[optimizer._get_variable_index(variable)]
+    return private(slots, optimizer)[private("_get_variable_index", optimizer)(variable)]
 
 
 def summed_over_replicas(optimizer: keras.Optimizer, value: Tensor) -> Tensor:
@@ -116,29 +95,47 @@ def stored(variable: keras.Variable) -> list[Tensor]:
     return list(getattr(variable._value, "__dict__", {}).get("_values", [variable._value]))
 
 
+def versions(layer: keras.Layer) -> list[tuple[int, int]]:
+    """On PyTorch, what changes with every write to the layer's weights."""
+    return [(id(w._value), getattr(w._value, "_version", 0)) for w in layer.weights]
+
+
+def outside_traces() -> contextlib.AbstractContextManager[object]:
+    """In this block, operations on stored values compute at once."""
+    backend = keras.backend.backend()
+    scope = {"tensorflow": "init_scope", "jax": "ensure_compile_time_eval"}.get(backend)
+    return getattr(sys.modules[backend], scope)() if scope else contextlib.nullcontext()
+
+
 def value_outside_traces(variable: keras.Variable) -> np.ndarray | None:
     """What a variable holds now, or None if the trace that is under way has made or hidden it."""
-    graphs = keras.backend.backend() == "tensorflow"
-    scope = module_utils.tensorflow.init_scope if graphs else contextlib.nullcontext
     # Each back end has errors of its own for that.
-    with contextlib.suppress(Exception), scope():
+    with contextlib.suppress(Exception), outside_traces():
         return keras.ops.convert_to_numpy(stored(variable)[0] + 0)
     return None
+
+
+def in_stateless_scope() -> bool:
+    return private("keras.src.backend.common.stateless_scope:in_stateless_scope")()
 
 
 def is_eager() -> bool:
     """Whether operations compute now, on the variables' stored values."""
     if in_stateless_scope():
         return False
+    if keras.backend.backend() == "torch":  # where reading a value would wait for the device
+        return not (sys.modules["torch"].compiler.is_compiling() or keras.ops.ones(()).is_meta)
     try:
         return bool(keras.ops.ones(()))
     except (TypeError, RuntimeError):
         return False
 
 
+@functools.cache
 def backend_module_of(operation: str) -> ModuleType | None:
     """Where `keras.ops` and the recurrent layers look an operation up at each call."""
-    modules = (backend.ops.core, backend.ops.numpy, backend.ops.nn, backend.rnn)
+    places = ("ops.core", "ops.numpy", "ops.nn", "rnn")
+    modules = (private(f"keras.src.backend:{place}") for place in places)
     homes = (m for m in modules if getattr(m, operation, None) is not None)
     return next((m for m in homes if getattr(m, operation).__module__ == m.__name__), None)
 

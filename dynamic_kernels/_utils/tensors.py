@@ -10,6 +10,8 @@ from keras import ops
 # The back end's own tensor. Its class is known only at run time.
 Tensor: TypeAlias = Any
 Shape: TypeAlias = tuple[int | None, ...]
+# From this size of its shorter side, a matrix is costly to transpose.
+LARGE = 256
 
 
 def on_accelerator() -> bool:
@@ -48,7 +50,7 @@ def transposed_product(large: Tensor, narrow: Tensor) -> Tensor:
 def times_transposed(rows: Tensor, matrix: Tensor) -> Tensor:
     """rows·matrixᵀ. On a CPU it is faster to transpose a small batch twice than a large matrix."""
     few = not isinstance(rows.shape[0], int) or rows.shape[0] <= 128
-    if few and min(matrix.shape) >= 256:
+    if few and min(matrix.shape) >= LARGE:
         return transposed_product(matrix, ops.transpose(rows))
     return rows @ ops.transpose(matrix)
 

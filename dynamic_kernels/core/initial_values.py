@@ -1,4 +1,4 @@
-"""Initial values. They last: Adam changes the size of an orthonormal product only slowly."""
+"""Initial values. The factors start orthonormal, so that any optimizer can take them."""
 
 import keras
 import numpy as np
@@ -7,7 +7,9 @@ from .modulation import Modulation
 
 # The mean squared singular value of a kernel. More fits real tables worse, and less lets the
 # signal fade in a stack of ten relu layers.
-GAIN = 1.25
+GAIN = 1.6
+# The same for factors that are orthonormal under any optimizer, and so keep their size for long.
+HELD_GAIN = 1.25
 # Small enough that even a context of mean 100 starts near no effect, and not zero, so that an
 # encoder in front of the layer has a gradient from the first step.
 CONTEXT_SCALE = 0.01
@@ -37,6 +39,7 @@ def initial_values(
     modulation: Modulation,
     residual: bool,
     dynamic_bias: bool,
+    held: bool,
 ) -> dict[str, np.ndarray]:
     """Draw the factors and the context's weights, by name.
 
@@ -48,7 +51,10 @@ def initial_values(
     s = np.geomspace(SPREAD ** max(0, 1 - units / rank), 1, rank)
     u = _orthonormal(random.standard_normal((input_dim, rank)))
     v = _orthonormal(random.standard_normal((units, rank)) / s)
-    squared_norm = GAIN * min(input_dim, units) if gain is None else gain * units
+    # Free factors soon grow. So a layer of very few units, usually the last, can start near zero,
+    # which fits real tables better.
+    default = HELD_GAIN if held else GAIN * min(1, units / min(rank, input_dim)) ** 2
+    squared_norm = default * min(input_dim, units) if gain is None else gain * units
     s *= np.sqrt(squared_norm / (s @ ((u.T @ u) * (v.T @ v)) @ s)) / modulation.resting_gate
     values = {"u": u, "s": np.zeros(rank) if residual else s, "v": v}
     if context_dim:

@@ -3,7 +3,7 @@
 import keras
 from keras import ops
 
-from .._utils.tensors import Tensor, as_rows, on_rows, read, spread, times_transposed
+from .._utils.tensors import LARGE, Tensor, as_rows, on_rows, read, spread, times_transposed
 
 
 def reduced(x: Tensor, u: Tensor) -> Tensor:
@@ -27,7 +27,8 @@ def expanded(a: Tensor, s_star: Tensor, v: Tensor, groups: int = 1) -> Tensor:
 
 def _times_transposed(rows: Tensor, v: Tensor) -> Tensor:
     """Gives TensorFlow the true gradient in a form that needs no transposed copy of V's."""
-    if keras.backend.backend() != "tensorflow":
+    # For a small V, tracing that would cost more than it saves.
+    if keras.backend.backend() != "tensorflow" or min(v.shape) < LARGE:
         return times_transposed(rows, v)
 
     @ops.custom_gradient

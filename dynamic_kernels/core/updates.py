@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
-import keras
 from keras import ops
 
 from .._utils.tensors import Tensor, batch_mean, upstream_of
@@ -57,8 +56,7 @@ def modulated(modulation: Modulation, update: Update, s: Tensor, batch: Batch) -
     The context only informs the rule. Its own derivatives, of any order, stay with autodiff.
     """
     rule = _rule(update, modulation)
-    # Only TensorFlow's custom gradients allow forward mode and the other transforms.
-    if rule is _chain and keras.backend.backend() != "tensorflow":
+    if rule is _chain:
         return modulation(s, batch.z)
 
     @ops.custom_gradient

@@ -110,7 +110,7 @@ class DynamicMultiHeadAttention(DynamicLayer):
         rank_factor: float | None = None,
         mode: Mode = "additive",
         dynamic_bias: bool | None = None,
-        orthogonal: bool = True,
+        orthogonal: bool | None = None,
         update: Update = "chain",
         context_regularizer: Regularizer = None,
         context_only: bool = False,

@@ -18,7 +18,7 @@ from ..core.modulation import Mode, modulation_for
 from ..core.rank import derived_rank
 from ..core.updates import UPDATES, Update
 from ..orthogonal.constraint import Orthonormal
-from .migration import Store, with_zeros_for
+from .migration import Store, expect_older_optimizers, with_zeros_for
 from .pair import TakesContext
 
 _Part = TypeVar("_Part")
@@ -34,6 +34,8 @@ CONTEXT_OPTIONS = (
 
 _PARTS = ("kernel", "u", "s", "v", "context_kernel", "gate_bias", "bias", "bias_kernel")
 _CONTEXT_PARTS = ("context_kernel", "gate_bias", "bias_kernel")
+_FACTORS = ("u", "v")
+_WEIGHT_ARGUMENTS = ("shape", "initializer", "regularizer", "constraint")
 
 
 class FactoredLayer(keras.layers.Layer):
@@ -50,7 +52,7 @@ class FactoredLayer(keras.layers.Layer):
         *,
         rank: Rank,
         rank_factor: float | None,
-        orthogonal: bool,
+        orthogonal: bool | None,
         use_bias: bool,
         bias_initializer: Initializer,
         kernel_regularizer: Regularizer,
@@ -89,8 +91,8 @@ class FactoredLayer(keras.layers.Layer):
         self.modulation = modulation_for(mode)
         self.mode = self.modulation.mode
         self.update: Update = checks.one_of("update", update, UPDATES)
-        self.orthogonal = checks.flag("orthogonal", orthogonal)
-        self.factor_constraint = Orthonormal() if self.orthogonal else None
+        self.orthogonal = None if orthogonal is None else checks.flag("orthogonal", orthogonal)
+        self.manifold = None if self.orthogonal is False else Orthonormal()
         self.use_bias = bool(use_bias)
         self.bias_initializer = keras.initializers.get(bias_initializer)
         if dynamic_bias is None:
@@ -144,48 +146,32 @@ class FactoredLayer(keras.layers.Layer):
             modulation=self.modulation,
             residual=self.residual,
             dynamic_bias=dynamic_bias,
+            held=bool(self.orthogonal),
         )
-        regularizers = {
-            "s": None if self.residual else regularizer,
-            "context_kernel": self.context_regularizer,
-            "bias_kernel": self.context_regularizer,
-        }
-        prefix = name.removesuffix("kernel")
-        weights: dict[str, keras.Variable | None] = {}
+        # By part: its shape, initializer, regularizer and constraint.
+        parts: dict[str, tuple[Any, ...]] = {}
+        penalties = dict.fromkeys(("context_kernel", "bias_kernel"), self.context_regularizer)
+        penalties["s"] = None if self.residual else regularizer
+        for part, value in values.items():
+            held = self.manifold if self.orthogonal and part in _FACTORS else None
+            parts[part] = value.shape, starting_at(value), penalties.get(part), held
+        if self.residual:
+            shape = self.layout.shape(input_dim, units)
+            parts["kernel"] = shape, self.kernel_initializer, regularizer, self.kernel_constraint
+        if bias_initializer is not None:
+            parts["bias"] = (units,), bias_initializer, self.bias_regularizer, self.bias_constraint
+        prefix, weights = name.removesuffix("kernel"), {}
         for part in _PARTS:
             weight = None
-            if part == "kernel" and self.residual:
-                weight = self.add_weight(
-                    name=name,
-                    shape=self.layout.shape(input_dim, units),
-                    initializer=self.kernel_initializer,
-                    regularizer=regularizer,
-                    constraint=self.kernel_constraint,
-                    autocast=False,
-                )
-            elif part == "bias" and bias_initializer is not None:
-                weight = self.add_weight(
-                    name=prefix + part,
-                    shape=(units,),
-                    initializer=bias_initializer,
-                    regularizer=self.bias_regularizer,
-                    constraint=self.bias_constraint,
-                    autocast=False,
-                )
-            elif part in values:
-                weight = self.add_weight(
-                    name=prefix + part,
-                    shape=values[part].shape,
-                    initializer=starting_at(values[part]),
-                    regularizer=regularizers.get(part),
-                    constraint=self.factor_constraint if part in ("u", "v") else None,
-                    autocast=False,
-                )
+            if part in parts:
+                given = zip(_WEIGHT_ARGUMENTS, parts[part], strict=True)
+                weight = self.add_weight(name=prefix + part, autocast=False, **dict(given))
+                weight.manifold = self.manifold if part in _FACTORS else None
+                # Frozen only once tracked as trainable, so that `trainable = True` thaws it again.
+                if self._starts_context_only and part not in _CONTEXT_PARTS:
+                    weight.trainable = False
             weights[part] = weight
             setattr(self, prefix + part, weight)
-            # Frozen only once tracked as trainable, so that `trainable = True` thaws it again.
-            if weight is not None and self._starts_context_only and part not in _CONTEXT_PARTS:
-                weight.trainable = False
         self.kernels[name] = FactoredKernel(
             **weights, modulation=self.modulation, update=self.update, layout=self.layout
         )
@@ -281,7 +267,9 @@ class FactoredLayer(keras.layers.Layer):
         offsets = [
             each.bias_kernel for each in self.kernels.values() if each.bias_kernel is not None
         ]
-        super().load_own_variables(with_zeros_for(offsets, self.weights, store))
+        if (whole := with_zeros_for(offsets, self.weights, store)) is not store:
+            expect_older_optimizers()
+        super().load_own_variables(whole)
 
 
 def arguments_for(parent: type, scope: Kwargs) -> Kwargs:

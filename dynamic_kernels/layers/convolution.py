@@ -57,7 +57,7 @@ class DynamicConvolution(DynamicLayer, WithoutLora):
         mode: Mode = "additive",
         residual: bool = False,
         dynamic_bias: bool | None = None,
-        orthogonal: bool = True,
+        orthogonal: bool | None = None,
         update: Update = "chain",
         context_regularizer: Regularizer = None,
         context_only: bool = False,
@@ -110,7 +110,7 @@ class DynamicConvolution(DynamicLayer, WithoutLora):
                 f"With padding='valid' the input must span the kernel's {reach + 1} positions. "
                 f"Received: {length} positions along spatial axis {axis}"
             )
-        return math.ceil(starts / self.strides[axis])
+        return (starts - 1) // self.strides[axis] + 1
 
     def compute_output_shape(self, input_shape: list[Shape]) -> Shape:
         x_shape, context_shape = split(self, input_shape)

@@ -44,7 +44,8 @@ class DynamicDense(DynamicLayer, WithoutLora):
         residual: Whether to add `x @ kernel`, an ordinary kernel that every context shares.
         dynamic_bias: Whether to add `c @ bias_kernel`, an offset per context, as `Dense` on the
             concatenation does. By default a layer has it if it has a bias.
-        orthogonal: Whether training keeps U and V orthonormal along their shorter side.
+        orthogonal: Whether U and V stay orthonormal along their shorter side: `True` under any
+            Keras optimizer, `False` under none, and by default under `SVDAdam` and `SVDSGD`.
         update: The gradient that s gets: the true one, by the `"chain"` rule; the `"paper"`'s
             average of the samples' own updates; or that average `"weighted"` by their gates.
         context_regularizer: A regularizer for Λ and `bias_kernel`.
@@ -100,7 +101,7 @@ class DynamicDense(DynamicLayer, WithoutLora):
         mode: Mode = "additive",
         residual: bool = False,
         dynamic_bias: bool | None = None,
-        orthogonal: bool = True,
+        orthogonal: bool | None = None,
         update: Update = "chain",
         context_regularizer: Regularizer = None,
         context_only: bool = False,
@@ -119,7 +120,7 @@ class DynamicDense(DynamicLayer, WithoutLora):
         )
         if self.step_size is not None:
             # What it gives the optimizer is a finished rotation, to be taken as it is.
-            self.factor_constraint = Orthonormal(projects=False)
+            self.orthogonal, self.manifold = True, Orthonormal(projects=False)
         self.supports_masking = True
 
     def build(self, input_shape: list[Shape]) -> None:
@@ -175,7 +176,7 @@ class SVDDense(WithoutLora):
             `max(8, min(N, M, max(32, N * M // (N + M + 1) // 2)))`, which is 63 for 256 inputs
             and 256 units.
         rank_factor: In place of `rank`: the rank is this multiple of `rank_bound`, and at least 8.
-        orthogonal: Whether to keep U and V orthonormal along their shorter side.
+        orthogonal: Whether U and V stay orthonormal, as in `DynamicDense`.
 
     Call arguments:
         - `inputs`: The tensor x. Its mask is handed on to the next layer.
@@ -215,7 +216,7 @@ class SVDDense(WithoutLora):
         *,
         rank: int | None = None,
         rank_factor: float | None = None,
-        orthogonal: bool = True,
+        orthogonal: bool | None = None,
         **kwargs: Any,
     ) -> None:
         checks.refuse(

@@ -11,7 +11,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from .._utils.keras_private import in_every_optimizer, slots_of
+from .._utils.callers import callers, extend
+from .._utils.keras_private import slots_of, sublayers
 
 # The arrays of one layer or optimizer in a file, under the keys "0", "1" and so on.
 Store: TypeAlias = Mapping[str, Any]
@@ -43,11 +44,17 @@ def _was_absent(weight: keras.Variable) -> bool:
     return weight.name.endswith("bias_kernel") and not ops.convert_to_numpy(weight).any()
 
 
-@in_every_optimizer
-def load_own_variables(
-    stock: Callable[..., None], optimizer: keras.Optimizer, store: Store
-) -> None:
+def expect_older_optimizers() -> None:
     """Keras would drop all of an optimizer's saved state for lack of those few arrays."""
+    for model, *_ in callers(keras.Model, "load_weights"):
+        found = [getattr(layer, "optimizer", None) for layer in (model, *sublayers(model, True))]
+        for each in found:
+            if isinstance(each, keras.Optimizer):
+                extend(each, "load_own_variables", _load_older)
+                found += [getattr(each, "inner_optimizer", None), *getattr(each, "optimizers", ())]
+
+
+def _load_older(optimizer: keras.Optimizer, stock: Callable[..., None], store: Store) -> None:
     if len(store.keys()) < len(optimizer.variables):
         store = with_zeros_for(slots_of(optimizer, _was_absent), optimizer.variables, store)
     narrow = slots_of(optimizer, lambda weight: getattr(weight, "was_narrower", False))
@@ -56,4 +63,4 @@ def load_own_variables(
             str(i): widened(store[str(i)], v.shape) if id(v) in map(id, narrow) else store[str(i)]
             for i, v in enumerate(optimizer.variables)
         }
-    stock(optimizer, store)
+    stock(store)

@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from .._utils import checks
-from .._utils.aliases import Masks
+from .._utils.aliases import Kwargs, Masks
 from .._utils.tensors import Shape, Tensor
 
 _Part = TypeVar("_Part")
@@ -46,6 +46,21 @@ class TakesContext(keras.layers.Layer):
     def check_context(self, context_shape: Shape, steered_shape: Shape) -> None:
         checks.known_width("context", context_shape, self.context_dim or None)
         checks.context_fits(context_shape, steered_shape)
+
+
+class Merging(keras.Model):
+    """An `Adapter`, as the conversions know it: `merged` gives its `base` in one context."""
+
+    takes_context = True
+
+    def _for_base(self, kwargs: Kwargs) -> Kwargs:
+        """The base's keyword arguments: a mask goes along if x has one, and the base takes it."""
+        kwargs = dict(kwargs)
+        mask = mask_of_x(kwargs.pop("mask", None))
+        masked = any(each is not None for each in keras.tree.flatten(mask))
+        if masked and "mask" in self.base.call_signature_parameters:
+            kwargs["mask"] = mask
+        return kwargs
 
 
 def operand(layer: keras.Layer, x: Tensor) -> Tensor:

@@ -52,7 +52,7 @@ class _Transposed(DynamicConvolution):
         mode: Mode = "additive",
         residual: bool = False,
         dynamic_bias: bool | None = None,
-        orthogonal: bool = True,
+        orthogonal: bool | None = None,
         update: Update = "chain",
         context_regularizer: Regularizer = None,
         context_only: bool = False,

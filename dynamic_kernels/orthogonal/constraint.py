@@ -1,13 +1,13 @@
-"""The constraint that keeps a factor orthonormal under any optimizer."""
+"""Holding a factor orthonormal: for the SVD optimizers, or as a constraint under any."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable
 
 import keras
 import numpy as np
 from keras import ops
 
+from .._utils.callers import calling_optimizer
+from .._utils.keras_private import moving_average
 from .._utils.tensors import Tensor, on_accelerator, read
 from .manifold import is_wide, project
 from .probe import estimated_overlap
@@ -29,24 +29,9 @@ _SMALL_ERROR = 0.015
 # step that stretches a factor threefold.
 _STOCK_PASSES, _RELAXED_PASSES = 4, 3
 
-_lent: ContextVar[tuple[Tensor, Tensor] | None] = ContextVar("lent", default=None)
-
-
-@contextmanager
-def relaxed(probe_is_due: Tensor, learning_rate: Tensor) -> Iterator[None]:
-    """Let the step taken, or traced, inside this block leave a larger error.
-
-    An optimizer lends its schedule this way, since a constraint can have no state.
-    """
-    token = _lent.set((probe_is_due, learning_rate))
-    try:
-        yield
-    finally:
-        _lent.reset(token)
-
 
 class Orthonormal(keras.constraints.Constraint):
-    """Retracts a small factor at every step, and on a CPU a large one only when it must."""
+    """A factor's attribute `manifold`. With `orthogonal=True` it is its constraint as well."""
 
     def __init__(self, projects: bool = True) -> None:
         self.projects = projects
@@ -62,25 +47,36 @@ class Orthonormal(keras.constraints.Constraint):
         return project(read(variable), ops.cast(gradient, variable.dtype))
 
     def __call__(self, variable: Tensor) -> Tensor:
-        factor, lent = read(variable), _lent.get()
-        if on_accelerator():
-            for _ in range(_STOCK_PASSES if lent is None else _RELAXED_PASSES):
-                factor = newton_schulz(factor)[0]
-            return factor
-        if min(factor.shape) <= _LARGEST_EAGER_RANK:
-            return retract(factor, _STOCK_ERROR / 2)
-        if lent is None:
-            return _probed(factor, _STOCK_ERROR)
-        scheduled, rate = lent[0], ops.cast(lent[1], factor.dtype)
-        allowed = ops.clip(_ERROR_PER_RATE * rate, _LEAST_ERROR, _RELAXED_ERROR)
-        # Vectors that have moved far have also changed in length, which is quicker to see.
-        moved = ops.max(ops.abs(_squared_lengths(factor) - 1)) > 0.6 * allowed
-        due = ops.logical_or(moved, scheduled)
-        # A loop of at most one turn, since XLA would copy the factor through a conditional.
-        done = ops.convert_to_tensor(False)
-        return ops.while_loop(
-            lambda _, due: due, lambda x, _: (_probed(x, allowed), done), (factor, due)
-        )[0]
+        return after_step(variable, calling_optimizer())
+
+
+def after_step(factor: Tensor, optimizer: keras.Optimizer | None) -> Tensor:
+    """The retracted factor. Its moving average, which would shrink, is retracted in place."""
+    schedule = getattr(optimizer, "_probe_schedule", None)
+    if (average := moving_average(optimizer, factor)) is not None:
+        average.assign(_retracted(read(average), schedule))
+    return _retracted(read(factor), schedule)
+
+
+def _retracted(factor: Tensor, schedule: Callable[[], tuple[Tensor, Tensor]] | None) -> Tensor:
+    """A small factor is retracted at every step, and on a CPU a large one only when it must be."""
+    if on_accelerator():
+        for _ in range(_STOCK_PASSES if schedule is None else _RELAXED_PASSES):
+            factor = newton_schulz(factor)[0]
+        return factor
+    if min(factor.shape) <= _LARGEST_EAGER_RANK:
+        return retract(factor, _STOCK_ERROR / 2)
+    if schedule is None:
+        return _probed(factor, _STOCK_ERROR)
+    scheduled, rate = schedule()
+    allowed = ops.clip(_ERROR_PER_RATE * ops.cast(rate, factor.dtype), _LEAST_ERROR, _RELAXED_ERROR)
+    # Vectors that have moved far have also changed in length, which is quicker to see.
+    moved = ops.max(ops.abs(_squared_lengths(factor) - 1)) > 0.6 * allowed
+    due, done = ops.logical_or(moved, scheduled), ops.convert_to_tensor(False)
+    # A loop of at most one turn, since XLA would copy the factor through a conditional.
+    return ops.while_loop(
+        lambda _, due: due, lambda x, _: (_probed(x, allowed), done), (factor, due)
+    )[0]
 
 
 def _squared_lengths(factor: Tensor) -> Tensor:
@@ -109,12 +105,12 @@ def _probed(factor: Tensor, allowed: Tensor) -> Tensor:
     )[0]
 
 
-def factors_among(variables: Iterable[keras.Variable]) -> list[keras.Variable]:
-    return [v for v in variables if isinstance(getattr(v, "constraint", None), Orthonormal)]
+def is_factor(variable: keras.Variable) -> bool:
+    return isinstance(getattr(variable, "manifold", None), Orthonormal)
 
 
-def restore(factors: Iterable[keras.Variable]) -> None:
-    for factor in factors:
+def restore(variables: Iterable[keras.Variable]) -> None:
+    for factor in filter(is_factor, variables):
         value = ops.convert_to_numpy(factor)
         if np.isfinite(value).all():
             factor.assign(nearest_orthonormal(value).astype(value.dtype))

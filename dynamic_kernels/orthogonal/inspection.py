@@ -4,13 +4,13 @@ import keras
 import numpy as np
 from keras import ops
 
-from .constraint import factors_among, restore
+from .constraint import is_factor, restore
 
 
 def orthogonality_error(model_or_layer: keras.layers.Layer) -> float:
     """The largest entry of |XᵀX − I| over all factors, along their shorter side.
 
-    Layers with `orthogonal=False` do not count. Without any other factor the error is 0.
+    Where it is 0, `s` holds singular values. Layers with `orthogonal=False` do not count.
 
     Examples:
         >>> import keras, dynamic_kernels as dk
@@ -21,7 +21,7 @@ def orthogonality_error(model_or_layer: keras.layers.Layer) -> float:
         3.0
     """
     errors = [0.0]
-    for factor in factors_among(model_or_layer.weights):
+    for factor in filter(is_factor, model_or_layer.weights):
         x = ops.convert_to_numpy(factor).astype("float64")
         gram = x @ x.T if x.shape[0] < x.shape[1] else x.T @ x
         errors.append(np.abs(gram - np.eye(len(gram))).max())
@@ -31,9 +31,9 @@ def orthogonality_error(model_or_layer: keras.layers.Layer) -> float:
 def orthonormalize(model_or_layer: keras.layers.Layer) -> None:
     """Replace each factor by the nearest orthonormal matrix.
 
-    No layer needs that to compute or to train. Use it where you want `s` to hold exact singular
-    values, say after `set_weights` or L-BFGS. The outputs move as far as the factors do.
-    Layers with `orthogonal=False` are left alone.
+    Use it to remove a small `orthogonality_error`, or after each step of an optimizer from outside
+    Keras. The outputs move as far as the factors do, which spoils a model that has trained with
+    free factors. Layers with `orthogonal=False` are left alone.
 
     Examples:
         >>> import keras, dynamic_kernels as dk
@@ -44,4 +44,4 @@ def orthonormalize(model_or_layer: keras.layers.Layer) -> None:
         >>> dk.orthogonality_error(layer) < 1e-6
         True
     """
-    restore(factors_among(model_or_layer.weights))
+    restore(model_or_layer.weights)

@@ -8,10 +8,10 @@ from keras import ops
 
 from .._utils import checks
 from .._utils.aliases import Config
-from .._utils.keras_private import fused_update, trained_variable
+from .._utils.keras_private import fused_update, trained_variable, trained_variables
 from .._utils.registration import register
 from .._utils.tensors import Tensor, read
-from .constraint import factors_among, relaxed, restore
+from .constraint import after_step, is_factor, restore
 from .manifold import cayley_change
 
 Retraction: TypeAlias = Literal["lazy", "cayley"]
@@ -42,24 +42,36 @@ class _Retracting(keras.optimizers.Optimizer):
     def apply(
         self, grads: Sequence[Tensor], trainable_variables: Sequence[keras.Variable] | None = None
     ) -> None:
+        given = None if trainable_variables is None else list(trainable_variables)
+        variables, grads = trained_variables(self) if given is None else given, list(grads)
+        factors = []
+        for place, (gradient, variable) in enumerate(zip(grads, variables, strict=False)):
+            if gradient is not None and is_factor(variable):
+                grads[place] = variable.manifold.usable(gradient, variable)
+                factors.append(variable)
+        super().apply(grads, given)
+        for factor in factors:
+            if factor.constraint is not factor.manifold:
+                factor.assign(after_step(factor, self))
+
+    def _probe_schedule(self) -> tuple[Tensor, Tensor]:
+        """Whether a large factor is due for a probe, and the learning rate."""
         step, rate = read(self.iterations), self.learning_rate
         period = ops.cast(self._steps_between_probes(rate), step.dtype)
-        with relaxed(ops.equal(ops.mod(step, period), 0), rate):
-            super().apply(grads, trainable_variables)
+        return ops.equal(ops.mod(step, period), 0), rate
 
     def _steps_between_probes(self, rate: Tensor) -> Tensor:
         return _MOST_STEPS_BETWEEN_PROBES
 
     def _backend_update_step(self, *arguments: Any) -> None:
         plain = self.retraction == "lazy" and type(self).update_step is _Retracting.update_step
-        if plain and keras.backend.backend() == "torch":
-            fused_update(self._stock)(self, *arguments)
+        if plain and keras.backend.backend() == "torch" and (fused := fused_update(self._stock)):
+            fused(self, *arguments)
         else:
             super()._backend_update_step(*arguments)
 
     def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
-        is_factor = bool(factors_among([trained_variable(self, variable)]))
-        if self.retraction != "cayley" or not is_factor:
+        if self.retraction != "cayley" or not is_factor(trained_variable(self, variable)):
             super().update_step(gradient, variable, learning_rate)
             return
         before = ops.copy(read(variable))
@@ -70,7 +82,11 @@ class _Retracting(keras.optimizers.Optimizer):
 
     def finalize_variable_values(self, var_list: Sequence[keras.Variable]) -> None:
         super().finalize_variable_values(var_list)
-        restore(factors_among(var_list))
+        restore(var_list)
+        if self.use_ema and keras.backend.backend() == "jax":
+            # Keras leaves a weight and its average in one buffer, on which a second `fit` fails.
+            for variable in var_list:
+                variable.assign(ops.copy(variable.value))
 
     def get_config(self) -> Config:
         return {**super().get_config(), "retraction": self.retraction, "nu": self.nu}
@@ -78,7 +94,7 @@ class _Retracting(keras.optimizers.Optimizer):
 
 @register
 class SVDAdam(_Retracting, keras.optimizers.Adam):
-    """Adam that retracts the factors only as often as it must.
+    """Adam that keeps the factors orthonormal, unless their layer has `orthogonal=False`.
 
     `orthogonality_error` stays within 0.1 during training and is below 0.001 when `fit` returns.
     Other weights, and all other arguments, are treated as in `keras.optimizers.Adam`.
@@ -116,7 +132,7 @@ class SVDAdam(_Retracting, keras.optimizers.Adam):
 
 @register
 class SVDSGD(_Retracting, keras.optimizers.SGD):
-    """SGD that retracts the factors only as often as it must.
+    """SGD that keeps the factors orthonormal, unless their layer has `orthogonal=False`.
 
     `orthogonality_error` stays within 0.1 during training and is below 0.001 when `fit` returns.
     Other weights, and all other arguments, are treated as in `keras.optimizers.SGD`.

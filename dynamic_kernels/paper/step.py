@@ -19,7 +19,7 @@ _LARGEST_EXPONENT = 27.0
 
 
 def checked_step_sizes(
-    step_size: object, nu: object, update: str, orthogonal: bool, dtype: str
+    step_size: object, nu: object, update: str, orthogonal: bool | None, dtype: str
 ) -> tuple[float | None, float | None]:
     """`step_size` and `nu`, if a layer with these options and this precision can take the step."""
     step_size = checks.positive_or_none("step_size", step_size)
@@ -27,9 +27,9 @@ def checked_step_sizes(
     if step_size is None:
         if nu is not None:
             raise ValueError(f"`nu` needs a `step_size`. Received: {nu=} alone")
-    elif update != "paper" or not orthogonal:
+    elif update != "paper" or orthogonal is False:
         raise ValueError(
-            "`step_size` needs update='paper' and orthogonal=True. "
+            "`step_size` needs update='paper' and orthonormal factors. "
             f"Received: {update=}, {orthogonal=}"
         )
     elif dtype not in ("float32", "float64"):

@@ -38,7 +38,7 @@ def _watched(step: Contender, model: keras.Model) -> Contender:
 def _against_dense(size: Size, effort: Effort) -> Iterator[Row]:
     data = batches(size)
     for label, xla in compilers(effort.quick):
-        concat, free = one_layer("concat", size), one_layer("additive", size, orthogonal=False)
+        concat, held = one_layer("concat", size), one_layer("additive", size, orthogonal=True)
         ours, stock = one_layer("additive", size), one_layer("additive", size)
         passes = {
             "concat": forward(concat, data[0][0], xla=xla),
@@ -48,19 +48,19 @@ def _against_dense(size: Size, effort: Effort) -> Iterator[Row]:
         adam = keras.optimizers.Adam
         steps = {
             "concat": training_step(concat, data, adam(), xla=xla),
-            "orthogonal=False": training_step(free, data, adam(), xla=xla),
+            "stock Adam": training_step(stock, data, adam(), xla=xla),
             "SVDAdam": _watched(training_step(ours, data, dk.SVDAdam(), xla=xla), ours),
-            "stock Adam": _watched(training_step(stock, data, adam(), xla=xla), stock),
+            "orthogonal=True": _watched(training_step(held, data, adam(), xla=xla), held),
         }
         yield from race(f"step, {label}, {size}", steps, effort)
 
 
 def headline(effort: Effort) -> Iterator[Row]:
-    """The paper's layer at three ranks, and one so small that its operations' number counts."""
+    """The paper's layer at two ranks, and one so small that its operations' number counts."""
     if effort.quick:
         yield from _against_dense(QUICK_SIZE, effort)
         return
-    for rank in (PAPER_SIZE.r, BEST_RANK, DEFAULT_RANK):
+    for rank in (DEFAULT_RANK, BEST_RANK):
         yield from _against_dense(PAPER_SIZE._replace(r=rank), effort)
     yield from _against_dense(Size(64, 64, 8, 32, 64), replace(effort, calls=10 * effort.calls))
 
@@ -89,8 +89,8 @@ def first_step(effort: Effort) -> Iterator[Row]:
     for label, xla in compilers(effort.quick):
         contenders = {
             "concat": starting("concat", xla),
-            "orthogonal=False": starting("additive", xla, orthogonal=False),
             "additive": starting("additive", xla),
+            "orthogonal=True": starting("additive", xla, orthogonal=True),
         }
         case = f"first step, {label}, {depth} × {size.m} units"
         yield from race(case, contenders, Effort(turns, turns, effort.quick))

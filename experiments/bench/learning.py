@@ -19,6 +19,7 @@ from ..common.reports.intervals import interval
 from .timing import Effort, Row
 
 CROSS_ENTROPY = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+Layer = Callable[[Any, Any, int], Any]
 
 
 class Task(NamedTuple):
@@ -55,8 +56,9 @@ def _clusters(seed: int, mean: float) -> Task:
     return Task(x + 0.1 * noise, context, ((rules[cluster] * x).sum(axis=1) < 0).astype(int))
 
 
-def _stack(task: Task, widths: list[int], layer: Callable[[Any, Any, int], Any]) -> Trainer:
+def _stack(task: Task, widths: list[int], layer: Layer, *, joined: bool = False) -> Trainer:
     def apply(h: Any, c: Any) -> Any:
+        h = layers.Concatenate()([h, c]) if joined else h
         for width in widths[:-1]:
             h = layers.ReLU()(layer(h, c, width))
         return layer(h, c, widths[-1])
@@ -69,7 +71,7 @@ def _stack(task: Task, widths: list[int], layer: Callable[[Any, Any, int], Any])
     )
 
 
-def _layer(name: str, **options: Any) -> Callable[[Any, Any, int], Any]:
+def _layer(name: str, **options: Any) -> Layer:
     return functools.partial(models.layer, name, dynamic=options)
 
 
@@ -130,17 +132,15 @@ def defaults(effort: Effort) -> Iterator[Row]:
     if effort.quick:
         return
 
-    task = functools.partial(_digits, noise_columns=8)
-    trainers = against_dense(task(0), [64] * 10 + [10])
-    yield from _compare("ten hidden layers, digits", trainers, task, plain_adam(30), effort)
-
-    task = functools.partial(_digits, noise_columns=300)
-    ranks = {"default rank": None, "rank 8": 8, "rank bound": dk.rank_bound(64, 64, 300)}
-    trainers = {
-        name: _stack(task(0), [64, 10], _layer("additive", rank=rank))
-        for name, rank in ranks.items()
-    }
-    yield from _compare("digits, 300 columns of noise", trainers, task, plain_adam(30), effort)
+    for case, columns, depth in (("ten hidden layers", 8, 10), ("300 columns of noise", 300, 1)):
+        task, widths = functools.partial(_digits, noise_columns=columns), [*[64] * depth, 10]
+        trainers = {"concat": _stack(task(0), widths, _layer("x"), joined=True)}
+        trainers |= against_dense(task(0), widths)
+        trainers["orthogonal=True"] = _stack(task(0), widths, _layer("additive", orthogonal=True))
+        if depth == 1:
+            bound = _layer("additive", rank=dk.rank_bound(64, 64, columns))
+            trainers["rank bound"] = _stack(task(0), widths, bound)
+        yield from _compare(f"digits, {case}", trainers, task, plain_adam(30), effort, seeds=10)
 
 
 def updates(effort: Effort) -> Iterator[Row]:

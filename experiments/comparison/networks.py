@@ -39,7 +39,7 @@ def build(name: str, sizes: Sizes) -> keras.Model:
 
 
 def _build(name: str, sizes: Sizes, width: int) -> keras.Model:
-    options = {"rank": max(width // 2, 4), "update": "chain"}
+    options = {"rank": max(width // 2, 4), "update": "chain", "orthogonal": True}
     architecture = models.Architecture([width] * HIDDEN_LAYERS, sizes.outputs, dynamic=options)
 
     def network(x: keras.KerasTensor, context: keras.KerasTensor) -> keras.KerasTensor:

@@ -8,7 +8,7 @@ import pytest
 from keras import layers
 
 import dynamic_kernels as dk
-from dynamic_kernels.adapt import sites
+from dynamic_kernels.adapter import sites
 
 from ..dynamic_kernels.helpers import assert_close, normal
 from .helpers import IDS, Block, Tagger, adapted, assert_merges, stack, steered, tagger

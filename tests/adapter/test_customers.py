@@ -32,14 +32,15 @@ OPTIMIZERS = {
 }
 
 
-def assert_ids_stay_apart(optimizer):
+def assert_ids_stay_apart(optimizer, around=lambda adapter: adapter):
     adapter = adapted(stack(), num_contexts=4, dynamic_bias=True, context_regularizer="l2")
     weights = adapter.base.get_weights()
-    adapter.compile(optimizer, "mse")
+    model = around(adapter)
+    model.compile(optimizer, "mse")
     # The id -1 must not reach row 0, which the lookup reads in its place.
     for ids in ([1, 1, -1, 1], [2, 3, 2, 3], [3, -1, 3, 3]):
         table = adapter.context_kernel.numpy()
-        adapter.fit([X, np.array(ids)], Y, batch_size=2, epochs=3, shuffle=False, verbose=0)
+        model.fit([X, np.array(ids)], Y, batch_size=2, epochs=3, shuffle=False, verbose=0)
         moved = (adapter.context_kernel.numpy() != table).any(axis=1)
         assert moved.tolist() == [i in ids for i in range(4)]
     assert_close(adapter.base.get_weights(), weights, 0)
@@ -49,6 +50,104 @@ def assert_ids_stay_apart(optimizer):
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_training_some_ids_leaves_every_other_bit_as_it_was(name):
     assert_ids_stay_apart(OPTIMIZERS[name]())
+
+
+def inside_a_model(adapter):
+    inputs = [keras.Input((5,)), keras.Input((), dtype="int32")]
+    return keras.Model(inputs, adapter(inputs))
+
+
+@pytest.mark.parametrize("name", ["decay", "accumulating"])
+def test_also_inside_another_model(name):
+    assert_ids_stay_apart(OPTIMIZERS[name](), inside_a_model)
+
+
+@pytest.mark.parametrize("name", ["momentum", "decay", "average"])
+def test_also_under_an_optimizer_that_no_model_knows(name):
+    table, optimizer = adapted(stack()).context_kernel, OPTIMIZERS[name]()
+    for row in (0, 1, 2):
+        before = table.numpy()
+        optimizer.apply([gradient_of(row)], [table])
+        assert (table.numpy() != before).any(axis=1).tolist() == [i == row for i in range(3)]
+
+
+def gradient_of(row):
+    return ops.convert_to_tensor(np.outer(np.arange(3) == row, np.ones(8)), "float32")
+
+
+@pytest.mark.parametrize("way", ["fit", "train_on_batch", "set_weights", "reloaded"])
+def test_a_moving_average_starts_from_the_numbers_just_loaded(way, tmp_path):
+    model = inside_a_model(dk.Adapter(stack(), num_contexts=3))
+    model.compile(optimizers.Adam(1e-4, use_ema=True), "mse")
+    model.fit([X, np.zeros(4)], Y, verbose=0)
+    if way == "reloaded":
+        model.save(tmp_path / "model.keras")
+        model = keras.saving.load_model(tmp_path / "model.keras")
+    adapter, data = model.layers[-1], ([X, np.ones(4, "int32")], Y)
+    if way == "set_weights":
+        adapter.context_kernel.assign(gradient_of(1))
+    else:
+        adapter.set_context_weights(1, np.ones(8))
+    if way == "train_on_batch":
+        model.train_on_batch(*data)
+        model.optimizer.finalize_variable_values(model.trainable_weights)
+    else:
+        model.fit(*data, epochs=10, verbose=0)
+    assert 0 < np.abs(adapter.context_weights(1) - 1).max() < 0.002
+
+
+@pytest.mark.parametrize("around", [lambda adapter: adapter, inside_a_model])
+def test_an_interruption_before_the_first_step_loses_nothing(around):
+    def interrupt(batch, logs):
+        raise KeyboardInterrupt
+
+    adapter = adapted(stack())
+    model, table = around(adapter), adapter.context_kernel.numpy()
+    model.compile(optimizers.Adam(use_ema=True), "mse")
+    stop = keras.callbacks.LambdaCallback(on_train_batch_begin=interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit([X, np.zeros(4)], Y, callbacks=[stop], verbose=0)
+    assert_close(adapter.context_kernel, table, 0)
+
+
+def test_one_adapters_fit_does_not_hold_up_another():
+    training, serving = adapted(stack()), adapted(stack())
+
+    def serve():
+        serving.set_context_weights(0, np.zeros(8))
+        return serving.predict([X, np.zeros(4)], verbose=0)
+
+    training.compile("sgd", "mse")
+    with ThreadPoolExecutor(1) as pool:
+        served = []
+        wait = keras.callbacks.LambdaCallback(
+            on_epoch_end=lambda *_: served.append(pool.submit(serve).result(60))
+        )
+        training.fit([X, np.zeros(4)], Y, callbacks=[wait], verbose=0)
+    assert_close(served, [serving.base(X)])
+
+
+class Counting(keras.Layer):
+    """Like `SpectralNormalization`, it updates a weight in training although it is frozen."""
+
+    def build(self, shape):
+        self.calls = self.add_weight((), "zeros", trainable=False)
+
+    def call(self, x, training=False):
+        if training:
+            self.calls.assign_add(1.0)
+        return x
+
+
+def test_training_changes_no_weight_of_the_base():
+    normalized = keras.layers.SpectralNormalization(keras.layers.Dense(3))
+    base = keras.Sequential([keras.Input((5,)), Counting(), normalized])
+    adapter, weights = dk.Adapter(base, num_contexts=2), base.get_weights()
+    adapter.compile(optimizers.Adam(0.03), "mse")
+    adapter.fit([X, np.ones(4)], Y, epochs=2, verbose=0)
+    assert_close(base.get_weights(), weights, 0)
+    assert adapter.context_weights(1).all()
+    assert_close(adapter([X, np.ones(4)], training=True), adapter.merged(1)(X))
 
 
 def on_two_replicas():

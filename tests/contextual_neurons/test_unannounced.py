@@ -137,7 +137,8 @@ def test_so_does_a_torch_optimizer():
 
     model, bystander = Model(), Model()
     optimizer, state = torch.optim.Adam(model.parameters(), 0.01), bystander.get_weights()
-    for _ in range(STEPS):
+    # A step counts at the backward pass after it.
+    for _ in range(STEPS + 1):
         weight_gradients(model, X)
         weight_gradients(bystander, X)
         with torch.no_grad():

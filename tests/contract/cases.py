@@ -12,7 +12,7 @@ import pytest
 
 import contextual_neurons as cn
 import dynamic_kernels as dk
-from dynamic_kernels.adapt.walking import paths
+from dynamic_kernels.convert.walking import paths
 
 from ..dynamic_kernels.helpers import normal, stirred
 

@@ -74,7 +74,8 @@ def test_only_the_layers_saved_without_a_dynamic_bias_get_one_of_zeros(tmp_path)
     released.save_weights(tmp_path / "released.weights.h5")
     model.load_weights(tmp_path / "released.weights.h5")
     assert_close([a for a in state_of(model) if a.any()], state_of(released), 0)
-    with pytest.raises(ValueError, match="could not be loaded"):
+    skipped = pytest.warns(UserWarning, match="Skipping variable loading for optimizer")
+    with skipped, pytest.raises(ValueError, match="could not be loaded"):
         program(mode="multiplicative").load_weights(tmp_path / "released.weights.h5")
 
 

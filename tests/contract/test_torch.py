@@ -1,10 +1,11 @@
 import keras
+import numpy as np
 import pytest
 from keras import ops
 
 import dynamic_kernels as dk
 
-from .cases import build, every_layer, inputs_for
+from .cases import build, every_layer, inputs_for, with_ranges
 
 
 @pytest.mark.backend("torch")
@@ -19,8 +20,6 @@ def test_a_layer_trains_on_a_device_without_waiting_for_the_host(name, monkeypat
     model = build(name)
     monkeypatch.setattr(keras.distribution, "list_devices", lambda: ["gpu:0"])
     monkeypatch.delattr(ops, "cond")  # Keras would take its first branch unasked
-    # Keras puts the places of a split in a tensor, and reads them back.
-    monkeypatch.setattr(ops, "split", lambda x, cuts, axis=0: [*torch.tensor_split(x, cuts, axis)])
     # Keras passes every tensor on it through `empty_like`, which would cut off the backward pass.
     monkeypatch.setattr(
         torch, "empty_like", lambda x, dtype=None, device=None, **_: x.to(device, dtype)
@@ -33,9 +32,47 @@ def test_a_layer_trains_on_a_device_without_waiting_for_the_host(name, monkeypat
         ops.sum(model(x, training=True)).backward()
         gradients = [weight.value.grad for weight in model.trainable_weights]
         assert {gradient.device.type for gradient in gradients} == {"meta"}
-        for optimizer in (keras.optimizers.Adam(), dk.SVDAdam()):
+        for optimizer in (keras.optimizers.Adam(use_ema=True), dk.SVDAdam()):
             with torch.no_grad():
                 optimizer.apply(gradients, model.trainable_weights)
+
+
+@pytest.mark.backend("torch")
+@every_layer
+def test_a_direct_step_moves_no_array_between_the_host_and_the_device(name, monkeypatch):
+    import torch
+
+    moved = []
+
+    class Traffic(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            reads = ["__array__", "__float__", "__int__", "item", "numpy", "tolist"]
+            # Keras' recurrent loop counts its steps in a tensor on the host.
+            reads += [] if name in ("DynamicLSTM", "DynamicGRU", "Bidirectional") else ["__bool__"]
+            sends = function is torch.as_tensor and isinstance(args[0], np.ndarray | list | tuple)
+            if sends or function.__name__ in reads:
+                moved.append(function.__name__)
+            return function(*args, **(kwargs or {}))
+
+    monkeypatch.setattr(keras.distribution, "list_devices", lambda: ["gpu:0"])
+    model, optimizer = with_ranges(build(name)), keras.optimizers.SGD(0.1)
+    x = [ops.convert_to_tensor(part) for part in inputs_for(name)]
+
+    def step():
+        ops.sum(model(x, training=True)).backward()
+        with torch.no_grad():
+            optimizer.apply(
+                [w.value.grad for w in model.trainable_weights], model.trainable_weights
+            )
+
+    step()
+    model(x)
+    with Traffic():
+        step()
+        model(x)
+        assert not moved
+        ops.convert_to_numpy(ops.convert_to_tensor([1.0]))
+    assert len(moved) >= 2
 
 
 @pytest.mark.backend("torch")

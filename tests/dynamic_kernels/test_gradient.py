@@ -179,10 +179,10 @@ def test_no_tensor_is_a_kernel_per_sample_or_square_in_a_long_side(mode, options
 
 @pytest.mark.backend("tensorflow")
 @both_modes
-def test_on_tensorflow_a_default_layer_runs_through_a_custom_gradient(mode):
+def test_on_tensorflow_the_papers_update_is_a_custom_gradient(mode):
     import tensorflow as tf
 
-    layer, x, c, _ = problem(SHAPES["tall"], mode=mode)
+    layer, x, c, _ = problem(SHAPES["tall"], mode=mode, update="paper")
     graph = tf.function(lambda: layer([x, c])).get_concrete_function().graph
     assert any("_gradient_op_type" in op.node_def.attr for op in graph.get_operations())
 

@@ -45,8 +45,9 @@ class Watch(keras.layers.Layer):
 def worst_error(optimizer, steps, widths=(12, 16, 1), rank=None, xla=False):
     """The largest error after any step, on a target that keeps the factors moving."""
     h, c = inputs = [keras.Input((widths[0],)), keras.Input((3,))]
-    layers = [dk.DynamicDense(widths[1], "relu", rank=rank)]
-    layers.append(dk.DynamicDense(widths[2], mode="multiplicative"))
+    held = {} if isinstance(optimizer, dk.SVDAdam | dk.SVDSGD) else {"orthogonal": True}
+    layers = [dk.DynamicDense(widths[1], "relu", rank=rank, **held)]
+    layers.append(dk.DynamicDense(widths[2], mode="multiplicative", **held))
     y = layers[1]([layers[0]([h, c]), c])
     watch = Watch([factor for layer in layers for factor in (layer.u, layer.v)])
     model = keras.Model(inputs, watch(y))
@@ -161,7 +162,7 @@ def test_on_a_gpu_a_threefold_stretch_is_undone_in_rounded_products(
     left, _, right = np.linalg.svd(normal(*shape), full_matrices=False)
     stretched = (left * np.linspace(1, 3, min(shape), dtype="float32")) @ right
     factor = keras.Variable(stretched)
-    factor.constraint = Orthonormal()
+    factor.constraint = factor.manifold = Orthonormal()
     optimizer().apply([ops.zeros(shape)], [factor])
     assert error_of(factor) < limit
     assert_close(factor, left @ right, limit)
@@ -192,9 +193,9 @@ def test_svd_adam_rotates_along_adams_direction(shape):
 
 
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
-def test_stock_adam_sizes_its_steps_by_the_tangent_gradient(shape):
+def test_svd_adam_sizes_its_steps_by_the_tangent_gradient(shape):
     layer, *data = problem(shape)
-    w, adam = weights_of(layer), keras.optimizers.Adam(beta_1=0.5)
+    w, adam = weights_of(layer), dk.SVDAdam(beta_1=0.5)
     expected = oracle.true_gradients(w, *data)
     expected |= {name: oracle.tangent(w[name], expected[name]) for name in "uv"}
     step(layer, adam, *data)
@@ -231,18 +232,39 @@ def test_fit_returns_with_the_factors_restored(optimizer, use_ema):
     assert dk.orthogonality_error(model) < 1e-6
 
 
-@pytest.mark.parametrize("scaled", [False, True])
+@pytest.mark.parametrize("orthogonal", [None, True, False])
+@pytest.mark.parametrize("kind", [keras.optimizers.Adam, dk.SVDAdam, dk.SVDSGD])
+def test_who_keeps_the_factors_orthonormal(orthogonal, kind):
+    layer = dk.DynamicDense(6, orthogonal=orthogonal)
+    layer.build([(None, 10), (None, 3)])
+    layer = dk.DynamicDense.from_config(layer.get_config())
+    layer.build([(None, 10), (None, 3)])
+    assert error_of(layer.u) < 1e-5
+    kind(0.2).apply([tensor(normal(*w.shape)) for w in layer.weights], layer.weights)
+    held = kind is not keras.optimizers.Adam if orthogonal is None else orthogonal
+    assert error_of(layer.u) < 0.01 if held else error_of(layer.u) > 0.2
+
+
+@pytest.mark.parametrize(
+    "orthogonal, make",
+    [
+        (None, lambda options: dk.SVDAdam(**options)),
+        (True, lambda options: keras.optimizers.Adam(**options)),
+        (True, lambda o: keras.optimizers.LossScaleOptimizer(keras.optimizers.Adam(**o))),
+    ],
+)
 @pytest.mark.slow
-def test_fit_puts_the_factors_right_after_a_stock_optimizers_ema(scaled):
-    model = model_of(dk.DynamicDense(6), (10,), (3,))
-    adam = keras.optimizers.Adam(0.05, use_ema=True)
-    model.compile(keras.optimizers.LossScaleOptimizer(adam) if scaled else adam, "mse")
-    model.fit([normal(3200, 10), normal(3200, 3)], normal(3200, 6), verbose=0)
-    averages = {v.name.split("_")[-2]: v.numpy() for v in adam.variables if "average" in v.name}
-    assert error_of(averages["u"]) > 0.1
-    left, _, right = np.linalg.svd(averages["u"], full_matrices=False)
-    assert_close([model.layers[-1].u, model.layers[-1].s], [left @ right, averages["s"]])
-    assert dk.orthogonality_error(model) < 1e-6
+def test_a_moving_average_of_the_factors_does_not_shrink(orthogonal, make):
+    model = model_of(dk.DynamicDense(6, orthogonal=orthogonal), (10,), (3,))
+    model.compile(make({"learning_rate": 0.05, "use_ema": True}), "mse")
+    data, errors = ([normal(3200, 10), normal(3200, 3)], normal(3200, 6)), []
+    look = keras.callbacks.LambdaCallback(
+        on_test_begin=lambda _: errors.append(dk.orthogonality_error(model))
+    )
+    callbacks = [keras.callbacks.SwapEMAWeights(), look]
+    run = model.fit(*data, validation_data=data, callbacks=callbacks, verbose=0)
+    assert max(*errors, dk.orthogonality_error(model)) < 0.01
+    assert model.evaluate(*data, verbose=0) == pytest.approx(run.history["val_loss"][0], 1e-3)
 
 
 @pytest.mark.slow

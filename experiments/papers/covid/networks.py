@@ -28,6 +28,7 @@ def build(name: str, network: str, hidden: int, context_dim: int, recipe: Recipe
     x, context = keras.Input((WINDOW_DAYS,)), keras.Input((context_dim,))
     biased = not (recipe.few_biases or name == "x_no_bias")
     dynamic = {"rank": recipe.rank, "update": recipe.update, "dynamic_bias": False}
+    dynamic["orthogonal"] = True
     architecture = models.Architecture(
         [UNITS] * hidden,
         outputs=1,

@@ -74,6 +74,7 @@ def build_network(
             "rank_factor": setting.rank_factor,
             "dynamic_bias": recipe.dynamic_bias,
             "update": "weighted",
+            "orthogonal": True,
         },
     )
     return models.build(name, features, setting.embedding, architecture)

@@ -9,8 +9,8 @@ import numpy as np
 from keras import layers
 
 from .._utils.tensors import to_numpy
-from .choosing import Picks, chosen
-from .walking import own_weights, paths
+from ..convert.choosing import Picks, chosen
+from ..convert.walking import own_weights, paths
 
 # Files count on this: the kinds that format 2 steered come before the others, in every list.
 _FIRST = (layers.Dense, layers.EinsumDense, layers.Conv1D, layers.Conv2D, layers.Conv2DTranspose)

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 
 from .._utils.files import FilePath, write_whole
-from ..layers.migration import Store, widened
+from ..layers.migration import Store, expect_older_optimizers, widened
 from .sites import Kernel, in_format_2
 from .steered import SteeredBase
 from .witness import Witness
@@ -99,6 +99,7 @@ class Loader(keras.Operation):
             return []
         arrays["0"] = widened(arrays["0"], adapter.context_kernel.shape)
         adapter.context_kernel.was_narrower = True
+        expect_older_optimizers()
         for part in self._steered.directions[len(arrays) - 1 :]:
             arrays[str(len(arrays))] = np.zeros(part.shape, part.dtype)
         return added

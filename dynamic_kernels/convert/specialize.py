@@ -9,11 +9,11 @@ from keras import ops
 from numpy.typing import ArrayLike
 
 from .._utils.aliases import Args, Kwargs
-from .._utils.tensors import to_numpy
+from .._utils.tensors import Tensor, to_numpy
 from ..layers.base import FactoredLayer
 from ..layers.bidirectional import Bidirectional
 from ..layers.film import FiLM
-from .adapter import Adapter, base_arguments
+from ..layers.pair import Merging
 from .copying import Copies, rebuilt
 from .fixing import Contexts, Fixed, evaluated, fixed_context, with_fixed_inputs, without_context
 from .folding import Folded, FoldedFiLM
@@ -59,7 +59,7 @@ def specialize(model: keras.Model | FoldsItself, context: Contexts) -> keras.Mod
     """
     if isinstance(model, FoldsItself):
         return model._specialized(context)
-    if isinstance(model, Adapter) and not _has_own_call(model):
+    if isinstance(model, Merging) and not _has_own_call(model):
         return model.merged(cast(ArrayLike, context))
     graph, walk = required_graph(model, "specialize"), _Specialization()
     plain = rebuilt(model, lambda: _specialized(graph, context, walk))
@@ -116,9 +116,9 @@ class _Specialization:
         free = [leaf for leaf in leaves if isinstance(leaf, keras.KerasTensor)]
         if not free:
             return evaluated(operation, args, kwargs)
-        if isinstance(operation, FactoredLayer | FiLM | Bidirectional | Adapter):
+        if isinstance(operation, FactoredLayer | FiLM | Bidirectional | Merging):
             if not _has_own_call(operation):
-                fold = self._merge if isinstance(operation, Adapter) else self._fold
+                fold = self._merge if isinstance(operation, Merging) else self._fold
                 return fold(operation, args, kwargs, free[0])
             self.kept[operation.name] = None
             args, kwargs = _as_batches((args, kwargs), free[0])
@@ -151,13 +151,7 @@ class _Specialization:
         nested = keras.Model([inputs[index] for index in free], outputs, name=name)
         return nested([given[index] for index in free], *args[1:], **kwargs)
 
-    def _fold(
-        self,
-        layer: FactoredLayer | FiLM | Bidirectional,
-        args: Args,
-        kwargs: Kwargs,
-        batch: keras.KerasTensor,
-    ) -> Values:
+    def _fold(self, layer: keras.Layer, args: Args, kwargs: Kwargs, batch: Tensor) -> Values:
         context, args, kwargs = without_context(layer, args, kwargs)
         row = None if context is None else _one_row(layer.name, context)
         versions = self.folded.setdefault(id(layer), {})
@@ -168,13 +162,7 @@ class _Specialization:
         args, kwargs = _as_batches((args, kwargs), batch)
         return versions[key].call(args, kwargs, self.masked)
 
-    def _merge(
-        self,
-        adapter: Adapter,
-        args: Args,
-        kwargs: Kwargs,
-        batch: keras.KerasTensor,
-    ) -> Values:
+    def _merge(self, adapter: Merging, args: Args, kwargs: Kwargs, batch: Tensor) -> Values:
         context, (x, *_), kwargs = without_context(adapter, args, kwargs)
         row = to_numpy(fixed_context(adapter.name, context))
         versions = self.merged.setdefault(id(adapter), {})
@@ -185,7 +173,7 @@ class _Specialization:
             versions[row.tobytes()] = merged
         merged = versions[row.tobytes()]
         self.masked = self.masked or any(map(makes_a_mask, paths(merged)))
-        kwargs = base_arguments(adapter.base, kwargs)
+        kwargs = adapter._for_base(kwargs)
         if _holds_factors(merged):
             return self._visit(merged, (x,), kwargs)
         x, kwargs = _as_batches((x, kwargs), batch)
@@ -205,7 +193,7 @@ def _one_row(name: str, context: Fixed | keras.KerasTensor) -> np.ndarray:
 
 def _holds_factors(operation: keras.Operation) -> bool:
     return isinstance(operation, keras.layers.Layer) and any(
-        isinstance(layer, FactoredLayer | FiLM | Adapter) for layer in paths(operation)
+        isinstance(layer, FactoredLayer | FiLM | Merging) for layer in paths(operation)
     )
 
 

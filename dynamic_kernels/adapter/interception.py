@@ -15,14 +15,13 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
-from unittest.mock import patch
 
 import keras
 from keras import ops
 
-from .._utils.keras_private import backend_module_of, posing_as_variable
+from .._utils.keras_private import backend_module_of, posing_as_variable, private
 from .._utils.tensors import Tensor
-from .copying import is_stock
+from ..convert.copying import is_stock
 from .sites import Kernel, Site
 from .views import OTHER_USE, KernelView, Unsteerable, View
 
@@ -36,6 +35,19 @@ _PLACES = {
 _FUSED = ("lstm", "gru", "bidirectional_lstm", "bidirectional_gru")
 
 
+# Each back end runs a recomputed function again later, or reuses its trace, beyond a scope's reach.
+# These are the functions to wrap for that: module, names, and the public names that they serve.
+_RECOMPUTING = {
+    "torch": ("torch.utils.checkpoint", ["checkpoint"], []),
+    "jax": ("jax._src.ad_checkpoint", ["_trace_to_jaxpr"], ["checkpoint", "remat"]),
+    "tensorflow": (
+        "tensorflow.python.ops.custom_gradient",
+        ["_eager_mode_decorator", "_graph_mode_decorator"],
+        ["recompute_grad"],
+    ),
+}
+
+
 @dataclass
 class Record:
     """One call's findings. Without `rearranging`, no view is handed out in a weight's place."""
@@ -43,6 +55,8 @@ class Record:
     left_out: dict[Site, str] = field(default_factory=dict)
     used: set[Site] = field(default_factory=set)
     rearranging: bool = True
+    # The ids of weights that a layer may try to update in training, though it is frozen.
+    frozen: set[int] = field(default_factory=set)
     # By the id of a variable, which is kept alive beside its view.
     views: dict[int, tuple[keras.Variable, View]] = field(default_factory=dict)
 
@@ -63,8 +77,12 @@ class Scope:
 
     def __post_init__(self) -> None:
         # One split has a cheaper gradient than many slices.
-        cuts = list(itertools.accumulate(site.width for site in self.sites))[:-1]
-        parts = ops.split(self.numbers, cuts, axis=1) if cuts else [self.numbers]
+        widths = [site.width for site in self.sites]
+        if keras.backend.backend() == "torch":  # Keras would read the cuts back from the device
+            parts = self.numbers.split(widths, 1)
+        else:
+            cuts = list(itertools.accumulate(widths))[:-1]
+            parts = ops.split(self.numbers, cuts, axis=1) if cuts else [self.numbers]
         self.parts = dict(zip(self.sites, parts, strict=True))
 
     def run(self, name: str, view: View, *args: Any, **kwargs: Any) -> Any:
@@ -113,8 +131,12 @@ def intercepted(scope: Scope | None) -> Iterator[None]:
     global _users
     with _lock:
         if not _users:
-            for owner, name, wrapper in _wrappers():
-                _wrapped.enter_context(patch.object(owner, name, wrapper))
+            with contextlib.ExitStack() as undo:
+                for owner, name, wrapper in _wrappers():
+                    own = (vars(owner)[name],) if name in vars(owner) else ()
+                    setattr(owner, name, wrapper)
+                    undo.callback(setattr if own else delattr, owner, name, *own)
+                _wrapped.push(undo.pop_all())
         _users += 1
     try:
         with _entered(scope):
@@ -128,7 +150,7 @@ def intercepted(scope: Scope | None) -> Iterator[None]:
 
 def _wrappers() -> Iterator[tuple[object, str, object]]:
     def around(owner: Any, name: str, wrapper: Callable[..., Any]) -> tuple[object, str, object]:
-        stock = getattr(owner, name)
+        stock = private(name, owner)
 
         @functools.wraps(stock)
         def wrapped(*args: Any, **kwargs: Any) -> Any:
@@ -141,20 +163,37 @@ def _wrappers() -> Iterator[tuple[object, str, object]]:
         if owner is not None:
             yield around(owner, name, functools.partial(_operation, name))
     yield keras.Variable, "value", property(functools.partial(_value, keras.Variable.value.fget))
-    # Each of these runs a function again later, or reuses its trace, beyond the scope's reach.
-    for module, name, wrapper in {
-        "torch": [("torch.utils.checkpoint", "checkpoint", _checkpoint)],
-        "jax": [("jax._src.ad_checkpoint", "_trace_to_jaxpr", _traced_anew)],
-        "tensorflow": [
-            ("tensorflow.python.ops.custom_gradient", f"_{mode}_mode_decorator", _recomputed)
-            for mode in ("eager", "graph")
-        ],
-    }[keras.backend.backend()]:
-        if module in sys.modules:
-            yield around(sys.modules[module], name, wrapper)
-    if keras.backend.backend() == "tensorflow":
-        home = sys.modules["tensorflow.python.eager.polymorphic_function.polymorphic_function"]
-        yield around(home.Function, "__call__", _inlined)
+    yield around(keras.Variable, "assign", _assign)
+    yield around(keras.layers.SpectralNormalization, "call", _normalize)
+    backend = keras.backend.backend()
+    (home, names, served), library = _RECOMPUTING[backend], sys.modules[backend]
+    if all(hasattr(sys.modules.get(home), name) for name in names):
+        wrapper = {"torch": _checkpoint, "jax": _traced_anew, "tensorflow": _recomputed}[backend]
+        yield from (around(sys.modules[home], name, wrapper) for name in names)
+    else:
+        refusal = functools.partial(_refuse_recomputing, home)
+        yield from (around(library, name, refusal) for name in served)
+    if backend == "tensorflow":
+        yield around(type(library.function(lambda: None)), "__call__", _inlined)
+
+
+def _refuse_recomputing(home: str, *args: Any, **kwargs: Any) -> None:
+    raise RuntimeError(
+        f"An adapter cannot follow a base that uses `remat` here, since `{home}` has changed. "
+        "Turn `remat` off, or upgrade dynamic-kernels."
+    )
+
+
+def _is_frozen(variable: keras.Variable) -> bool:
+    return any(id(variable) in scope.record.frozen for scope in _scopes())
+
+
+def _assign(stock: Callable[..., Any], variable: keras.Variable, value: Tensor) -> Tensor:
+    return value if _is_frozen(variable) else stock(variable, value)
+
+
+def _normalize(stock: Callable[..., Any], layer: Any, inputs: Tensor, training: Any = None) -> Any:
+    return stock(layer, inputs, training and layer.trainable)
 
 
 def _operation(name: str, stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

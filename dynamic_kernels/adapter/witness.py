@@ -6,13 +6,14 @@ from collections.abc import Sequence
 import keras
 import numpy as np
 
-from .._utils.keras_private import stored
+from .._utils.keras_private import stored, versions
 from .._utils.tensors import to_numpy
 from .steered import SteeredBase
 
 _SAMPLES_PER_WEIGHT = 1024
 # A quick look, before work that may take a millisecond, is at no more weights than this.
 _FEW = 8
+_DIRECT_CALLS_PER_LOOK = 100
 CHANGED = (
     "The base's weights have changed since the adapter took its directions from them, so its "
     "numbers no longer mean what they did. Put the weights back, or make a new adapter"
@@ -28,6 +29,15 @@ class Witness:
         self._digest: str | None = None
         # The base is training through this adapter, and whether it ever has.
         self.learning = self._drifted = False
+        self._versions: list[tuple[int, int]] = []
+        self._direct_calls = 0
+
+    def is_due(self) -> bool:
+        """Whether a direct call must look, which waits for the device. PyTorch counts writes."""
+        base, self._direct_calls = self._steered.base, self._direct_calls + 1
+        if keras.backend.backend() != "torch" or self._direct_calls % _DIRECT_CALLS_PER_LOOK == 0:
+            return True
+        return not (self.learning and base.trainable_weights) and self._versions != versions(base)
 
     def _singular_values(self) -> list[keras.Variable]:
         return [kernel.s for kernel in self._steered.kernels]
@@ -45,8 +55,11 @@ class Witness:
             self.accept(drifted=True)
         elif self._differ(base.weights[:: 1 + len(base.weights) // _FEW if quick else 1]):
             if self._samples and not self._differ(self._singular_values()):
+                self._versions = []
                 return True
             self.accept()
+        if not quick:
+            self._versions = versions(base)
         return False
 
     def _differ(self, variables: Sequence[keras.Variable]) -> bool:

@@ -34,7 +34,7 @@ def contextualize(
     rank_factor: float | None = None,
     mode: Mode = "additive",
     dynamic_bias: bool | None = None,
-    orthogonal: bool = True,
+    orthogonal: bool | None = None,
     update: Update = "chain",
     context_regularizer: Regularizer = None,
 ) -> keras.Model:
@@ -58,7 +58,7 @@ def contextualize(
             `"multiplicative"` for `s * sigmoid(c Λ + β)`.
         dynamic_bias: Whether each converted layer adds `c @ bias_kernel`, an offset per context.
             By default those that have a bias do.
-        orthogonal: Whether to keep the factors U and V orthonormal in further training.
+        orthogonal: Whether U and V stay orthonormal in further training, as in `DynamicDense`.
         update: The gradient that s gets, as in `DynamicDense`. By default the true one.
         context_regularizer: A regularizer for Λ and `bias_kernel`.
 

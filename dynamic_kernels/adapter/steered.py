@@ -13,10 +13,10 @@ from keras import ops
 from .._utils.aliases import Kwargs
 from .._utils.checks import listed
 from .._utils.tensors import Tensor, to_numpy
-from .copying import Copies, rebuilt
+from ..convert.copying import Copies, rebuilt
+from ..convert.walking import Values, fresh_input, paths
 from .interception import Record, Scope, intercepted
 from .sites import Kernel, Site
-from .walking import Values, fresh_input, paths
 
 
 class SteeredBase:
@@ -50,8 +50,10 @@ class SteeredBase:
         return Scope(self.sites, numbers, record)
 
     @contextlib.contextmanager
-    def steering(self, numbers: Tensor) -> Iterator[None]:
+    def steering(self, numbers: Tensor, training: bool = False) -> Iterator[None]:
         record = Record()
+        if training and not self.base.trainable_weights:
+            record.frozen = {id(w) for w in self.base.weights if w.name != "rnn_state"}
         with intercepted(self._scope(numbers, record)):
             yield
         if record.left_out:

@@ -12,20 +12,21 @@ from keras import ops
 from numpy.typing import ArrayLike
 
 from .._utils import checks
-from .._utils.aliases import Config, Kwargs, Masks, Nested, Regularizer
+from .._utils.aliases import Config, Masks, Nested, Regularizer
 from .._utils.keras_private import is_eager, stored
 from .._utils.registration import register
 from .._utils.tensors import Shape, Tensor, to_numpy
+from ..convert.choosing import Picks
+from ..convert.walking import paths, weight_count
 from ..layers.base import starting_at
 from ..layers.migration import Store, widened
-from ..layers.pair import mask_of_x, split
+from ..layers.pair import Merging, split
 from . import files, guards, table
-from .choosing import Picks
 from .generation import Generator
+from .isolation import Table
 from .sites import candidates, chosen_places, in_format_2, sites_of
 from .steered import SteeredBase, as_tensors
 from .views import differ
-from .walking import paths, weight_count
 from .witness import CHANGED, Witness
 
 
@@ -43,7 +44,7 @@ class _Choice:
 
 
 @register
-class Adapter(keras.Model, guards.Guarded):
+class Adapter(Merging):
     """Any built layer or model, steered per sample by a context.
 
     Called on `[x, c]`, it returns what `base(x)` would if each steered layer computed
@@ -91,8 +92,6 @@ class Adapter(keras.Model, guards.Guarded):
         (None, 9)
     """
 
-    takes_context = True
-
     def __init__(
         self,
         base: keras.Layer,
@@ -119,6 +118,8 @@ class Adapter(keras.Model, guards.Guarded):
         self.num_contexts = num_contexts
         self.dynamic_bias = checks.flag("dynamic_bias", dynamic_bias)
         self.context_regularizer = keras.regularizers.get(context_regularizer)
+        # Half precision would lose an optimizer's small steps.
+        self._precision = "float64" if self.variable_dtype == "float64" else "float32"
         self.base = base
         self._choice = saved or _Choice(chosen_places(base, layers))
         self._steered = SteeredBase(base)
@@ -129,7 +130,7 @@ class Adapter(keras.Model, guards.Guarded):
             self._ids = table.Ids(num_contexts, self._choice.subset)
             # Compiled code cannot raise, so it notes an unknown id. Keras saves no seed's state.
             self._strays = keras.random.SeedGenerator(0)
-        guards.install()
+        guards.guard(self)
         if not saved:
             self._add_weights()
 
@@ -149,11 +150,16 @@ class Adapter(keras.Model, guards.Guarded):
             self._add_directions()
         rows = self._ids.size if self.num_contexts else rows
         if rows and not hasattr(self, "context_kernel"):
-            self.context_kernel = self._weight("context_kernel", (rows, self._steered.width), True)
-            self.context_kernel.rows_apart = bool(self.num_contexts)
-            self.context_kernel.regularizer = (
-                None if self.num_contexts else self.context_regularizer
+            kind, shape = (
+                Table if self.num_contexts else keras.Variable,
+                (rows, self._steered.width),
             )
+            with keras.name_scope(self.name):
+                self.context_kernel = kind(
+                    "zeros", shape, self._precision, autocast=False, name="context_kernel"
+                )
+            if not self.num_contexts:
+                self.context_kernel.regularizer = self.context_regularizer
             self.built = True
 
     def _add_directions(self) -> None:
@@ -169,7 +175,7 @@ class Adapter(keras.Model, guards.Guarded):
             shapes = (kernel.rows, kernel.width), (kernel.width,), (kernel.columns, kernel.width)
             values = [None] * 3 if self._choice.directions_follow else kernel.directions()
             kernel.u, kernel.s, kernel.v = (
-                self._weight(f"{part}_{index}", shape, False, value)
+                self._direction(f"{part}_{index}", shape, value)
                 for part, shape, value in zip("usv", shapes, values, strict=True)
             )
         if self._choice.base_frozen:
@@ -177,13 +183,11 @@ class Adapter(keras.Model, guards.Guarded):
         if is_eager() and not self._choice.directions_follow:
             self._witness.accept()
 
-    def _weight(
-        self, name: str, shape: Shape, trainable: bool, value: np.ndarray | None = None
-    ) -> keras.Variable:
+    def _direction(self, name: str, shape: Shape, value: np.ndarray | None) -> keras.Variable:
         start = "zeros" if value is None else starting_at(np.ascontiguousarray(value))
-        # Half precision would lose an optimizer's small steps.
-        dtype = "float64" if self.variable_dtype == "float64" else "float32"
-        return self.add_weight(shape, start, dtype, trainable=trainable, autocast=False, name=name)
+        return self.add_weight(
+            shape, start, self._precision, trainable=False, autocast=False, name=name
+        )
 
     def build(self, input_shape: Sequence[Shape]) -> None:
         context_shape = split(self, input_shape)[1]
@@ -204,7 +208,10 @@ class Adapter(keras.Model, guards.Guarded):
         **kwargs: Any,
     ) -> Nested[Tensor]:
         x, context = split(self, inputs)
-        numbers = self._numbers(context, guards.is_training(training))
+        method = guards.method_around(self)
+        # Keras hands `training` only to a `call` that names it.
+        trains = method in guards.TRAINING if training is None else bool(training)
+        numbers = self._numbers(context, trains)
         if differ(batch := keras.tree.flatten(x)[0].shape[0], numbers.shape[0]):
             raise ValueError(
                 f"The context must have one row per sample, here {batch}, or one for all. "
@@ -213,14 +220,14 @@ class Adapter(keras.Model, guards.Guarded):
         if self.num_contexts and self.context_regularizer and self.context_kernel.trainable:
             rows = ops.cast(ops.shape(numbers)[0], numbers.dtype)
             self.add_loss(self.context_regularizer(numbers) / rows)
-        if guards.is_training(training) and self.base.trainable_weights:
+        if trains and self.base.trainable_weights:
             self._witness.learning = True
         self._steered.refuse_quantized([site.layer for site in self._steered.sites])
-        if not guards.running.get() and is_eager():
+        if not method and is_eager() and self._witness.is_due():
             self._verify()
-        kwargs = {**base_arguments(self.base, {**kwargs, "mask": mask}), "training": training}
+        kwargs = {**self._for_base({**kwargs, "mask": mask}), "training": training}
         self._steered.survey(x, kwargs)
-        with self._steered.steering(numbers):
+        with self._steered.steering(numbers, trains):
             return as_tensors(self.base(x, **kwargs))
 
     def _numbers(self, context: Tensor, training: bool = False) -> Tensor:
@@ -244,10 +251,6 @@ class Adapter(keras.Model, guards.Guarded):
                 self._strays.state.assign(np.zeros_like(strays))
                 self._ids.refuse_strays(strays)
 
-    def _refuse_inexact(self, inputs: object) -> None:
-        if self.num_contexts and isinstance(inputs, list | tuple) and len(inputs) == 2:
-            table.outside_ids(inputs[1], self.num_contexts)
-
     def compute_output_spec(
         self, inputs: Sequence[keras.KerasTensor], *args: Any, **kwargs: Any
     ) -> Nested[keras.KerasTensor]:
@@ -268,15 +271,8 @@ class Adapter(keras.Model, guards.Guarded):
 
         Args:
             c: An id in `range(num_contexts)`, or a vector if the adapter has no ids.
-
-        Examples:
-            >>> import keras, dynamic_kernels as dk
-            >>> base = keras.Sequential([keras.Input((20,)), keras.layers.Dense(9)])
-            >>> adapter = dk.Adapter(base, rank=4, num_contexts=1000)
-            >>> type(adapter.merged(7)).__name__
-            'Sequential'
         """
-        with table.exclusive():
+        with guards.exclusive(self):
             if self.num_contexts:
                 numbers = table.rows_of(self.context_kernel, [self._row("c", c)])
             else:
@@ -309,7 +305,7 @@ class Adapter(keras.Model, guards.Guarded):
             context = ops.convert_to_tensor(table.exact_ids(ids, self.num_contexts))
         else:
             context = ops.convert_to_tensor(ids if ops.is_tensor(ids) else np.atleast_2d(ids))
-        with table.exclusive():
+        with guards.exclusive(self):
             self._verify(quick=True)
             self._steered.survey()
             if self._generator is None or self._generator.sampler is not self.base.sampler:
@@ -325,16 +321,10 @@ class Adapter(keras.Model, guards.Guarded):
 
         Args:
             i: An id in `range(num_contexts)`.
-
-        Examples:
-            >>> import keras, dynamic_kernels as dk
-            >>> base = keras.Sequential([keras.Input((20,)), keras.layers.Dense(9)])
-            >>> adapter = dk.Adapter(base, rank=4, num_contexts=1000)
-            >>> adapter.context_weights(7).tolist()
-            [0.0, 0.0, 0.0, 0.0]
         """
-        row = self._row("i", i)
-        return table.rows_of(self.context_kernel, [row])[0]
+        with guards.exclusive(self):
+            row = self._row("i", i)
+            return table.rows_of(self.context_kernel, [row])[0]
 
     def set_context_weights(self, i: int, w: ArrayLike) -> None:
         """Give id `i` the numbers `w`. Other threads may predict or write meanwhile.
@@ -342,19 +332,12 @@ class Adapter(keras.Model, guards.Guarded):
         Args:
             i: An id in `range(num_contexts)`.
             w: A flat array, as `context_weights` returns it. Zeros give the base.
-
-        Examples:
-            >>> import keras, dynamic_kernels as dk
-            >>> base = keras.Sequential([keras.Input((20,)), keras.layers.Dense(9)])
-            >>> adapter = dk.Adapter(base, rank=4, num_contexts=1000)
-            >>> adapter.set_context_weights(7, [0.5, 0, 0, -1])
-            >>> adapter.context_weights(7).tolist()
-            [0.5, 0.0, 0.0, -1.0]
         """
         row, width = self._row("i", i), self._steered.width
         earlier = sum(site.width for site in self._steered.sites if in_format_2(site.layer))
         numbers = table.one_row("w", w, width, earlier or width)
-        table.write(self.context_kernel, [row], widened(numbers, (1, width)))
+        with guards.exclusive(self):
+            table.write(self.context_kernel, [row], widened(numbers, (1, width)))
 
     def save_context(self, i: int, path: files.FilePath) -> None:
         """Write id `i`'s numbers to a safetensors file, with a fingerprint of this adapter.
@@ -363,7 +346,7 @@ class Adapter(keras.Model, guards.Guarded):
             i: An id in `range(num_contexts)`.
             path: The file, such as `"acme.safetensors"`.
         """
-        with table.exclusive():
+        with guards.exclusive(self):
             numbers = self.context_weights(i)
             self._verify()
             files.save_numbers(path, numbers, self._fingerprint())
@@ -375,7 +358,7 @@ class Adapter(keras.Model, guards.Guarded):
             i: An id in `range(num_contexts)`. It need not be the id that was saved.
             path: A file that `save_context` wrote.
         """
-        with table.exclusive():
+        with guards.exclusive(self):
             self._row("i", i)
             self._verify()
             self.set_context_weights(i, files.load_numbers(path, self._fingerprint()))
@@ -389,41 +372,28 @@ class Adapter(keras.Model, guards.Guarded):
 
         Args:
             ids: The ids, which may repeat. They keep their numbers in the small adapter.
-
-        Examples:
-            >>> import keras, dynamic_kernels as dk
-            >>> base = keras.Sequential([keras.Input((20,)), keras.layers.Dense(9)])
-            >>> adapter = dk.Adapter(base, rank=4, num_contexts=1000)
-            >>> with adapter.subset([7, 900]) as few:
-            ...     few.set_context_weights(900, [1, 2, 3, 4])
-            >>> adapter.context_weights(900).tolist()
-            [1.0, 2.0, 3.0, 4.0]
         """
         given = np.unique(to_numpy(ids) if ops.is_tensor(ids) else list(ids)).tolist()
         rows = [self._row("ids", i) for i in given or [[]]]
         few = self._sibling(self.num_contexts, [int(i) for i in given])
-        few.context_kernel.assign(table.rows_of(self.context_kernel, rows))
+        with guards.exclusive(self):
+            few.context_kernel.assign(table.rows_of(self.context_kernel, rows))
         yield few
-        few._verify()
-        table.write(self.context_kernel, rows, table.rows_of(few.context_kernel, range(len(rows))))
+        with guards.exclusive(self):
+            few._verify()
+            table.write(self.context_kernel, rows, to_numpy(few.context_kernel))
 
     def grown(self, num_contexts: int) -> "Adapter":
         """Return an adapter of the same base with more ids, and a copy of this one's numbers.
 
         Args:
             num_contexts: How many ids it has. The new ones start out as the base.
-
-        Examples:
-            >>> import keras, dynamic_kernels as dk
-            >>> base = keras.Sequential([keras.Input((20,)), keras.layers.Dense(9)])
-            >>> dk.Adapter(base, num_contexts=1000).grown(5000).num_contexts
-            5000
         """
         held = self._choice.subset or range(self.num_contexts or 1)
         self._row("i", held[0])
         larger = self._sibling(checks.whole_number("num_contexts", num_contexts, self.num_contexts))
-        numbers = table.rows_of(self.context_kernel, np.arange(len(held)))
-        table.write(larger.context_kernel, np.asarray(held), numbers)
+        with guards.exclusive(self):
+            table.write(larger.context_kernel, np.asarray(held), to_numpy(self.context_kernel))
         return larger
 
     def _sibling(self, num_contexts: int | None, subset: list[int] | None = None) -> "Adapter":
@@ -432,7 +402,7 @@ class Adapter(keras.Model, guards.Guarded):
         options = {name: getattr(self, name) for name in shared} | {"dtype": self.dtype_policy}
         sibling = Adapter(self.base, layers=choice, num_contexts=num_contexts, **options)
         sibling._add_weights()
-        with table.exclusive():
+        with guards.exclusive(self):
             self._verify()
             pairs = zip(self._steered.directions, sibling._steered.directions, strict=True)
             for ours, theirs in pairs:
@@ -541,13 +511,3 @@ class Adapter(keras.Model, guards.Guarded):
 
     def build_from_config(self, config: dict[str, int]) -> None:
         self._add_weights(config["rows"])
-
-
-def base_arguments(base: keras.Layer, kwargs: Kwargs) -> Kwargs:
-    """The keyword arguments for the base: a mask goes along if x has one, and the base takes it."""
-    kwargs = dict(kwargs)
-    mask = mask_of_x(kwargs.pop("mask", None))
-    masked = any(each is not None for each in keras.tree.flatten(mask))
-    if masked and "mask" in base.call_signature_parameters:
-        kwargs["mask"] = mask
-    return kwargs

@@ -4,7 +4,7 @@ import pytest
 from dynamic_kernels_experiments.cli import main
 from dynamic_kernels_experiments.simulations import data, report
 
-from ..surrogate.helpers import TEST, TRAIN, X, waves
+from ...surrogate.helpers import TEST, TRAIN, X, waves
 
 pytest.importorskip("ezyrb")
 

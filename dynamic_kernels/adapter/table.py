@@ -1,6 +1,5 @@
 """From a batch of ids or vectors to each sample's numbers, and one id's numbers back in."""
 
-import contextlib
 import functools
 import threading
 from collections.abc import Callable, Sequence
@@ -12,17 +11,13 @@ from keras import ops
 from .._utils import checks
 from .._utils.keras_private import stored
 from .._utils.tensors import Shape, Tensor, read, to_numpy
+from .isolation import Table
 
 MOST_CONTEXTS = 2**31 - 1
 # What becomes of an id that is not a whole number of 32 bits. No table has it.
 _NO_ID = -(2**31)
-# Held while a row is read or written.
-lock = threading.RLock()
-
-
-def exclusive() -> contextlib.AbstractContextManager[object]:
-    """On JAX, `predict` and `fit` take the variables away from the model until they end."""
-    return lock if keras.backend.backend() == "jax" else contextlib.nullcontext()
+# Held for the moment in which a row is read or written.
+_lock = threading.RLock()
 
 
 def refuse_inexact(dtype: str, count: int) -> None:
@@ -63,6 +58,7 @@ class Ids:
     def __init__(self, count: int, held: Sequence[int] | None) -> None:
         self.count, self.held = count, held
         self.size = count if held is None else len(held)
+        self._held = None if held is None else ops.convert_to_tensor(held, "int32")
 
     def numbers(self, ids: Tensor, table: keras.Variable, training: bool) -> tuple[Tensor, Tensor]:
         """The ids' rows, or zeros. Then `strays`: two counts that name an id without a row."""
@@ -79,10 +75,10 @@ class Ids:
         rows = ids = ops.reshape(narrow, (-1,))
         known = (ids >= 0) & (ids < self.count)
         if self.held is not None:
-            hits = ops.equal(ids[:, None], ops.convert_to_tensor(self.held, "int32"))
+            hits = ops.equal(ids[:, None], self._held)
             known, rows = ops.any(hits, axis=1), ops.argmax(ops.cast(hits, "int32"), axis=1)
         rows = ops.where(known, rows, 0)
-        with lock:
+        with _lock:
             # TensorFlow's direct gather has a sparse gradient, and the reshape a dense one.
             direct = table.value is stored(table)[0] and not training
             found = _gathered(table.value if direct else ops.reshape(table, table.shape), rows)
@@ -115,7 +111,7 @@ class Ids:
 
 
 def rows_of(table: keras.Variable, rows: Sequence[int] | np.ndarray) -> np.ndarray:
-    with lock:
+    with _lock:
         return to_numpy(_gathered(stored(table)[0], ops.convert_to_tensor(rows, "int32")))
 
 
@@ -124,13 +120,14 @@ def _gathered(table: Tensor, rows: Tensor) -> Tensor:
     return table.sparse_read(rows) if hasattr(table, "sparse_read") else ops.take(table, rows, 0)
 
 
-def write(table: keras.Variable, rows: Sequence[int] | np.ndarray, numbers: np.ndarray) -> None:
+def write(table: Table, rows: Sequence[int] | np.ndarray, numbers: np.ndarray) -> None:
     """In place, which `keras.ops` cannot do: it would copy the table."""
-    index, values = (
-        ops.convert_to_tensor(rows, "int32"),
-        ops.convert_to_tensor(numbers, table.dtype),
-    )
-    with lock:
+    index = ops.convert_to_tensor(rows, "int32")
+    values = ops.convert_to_tensor(numbers, table.dtype)
+    with _lock:
+        # An optimizer would otherwise blend the new numbers with its average of the old ones.
+        for average in table.averages():
+            average.assign(ops.scatter_update(read(average), index[:, None], values))
         for value in stored(table):
             if keras.backend.backend() == "tensorflow":
                 value.scatter_nd_update(index[:, None], values)

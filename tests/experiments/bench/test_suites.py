@@ -54,5 +54,5 @@ def test_each_suite_reports_ratios_to_its_peer(suite, tmp_path, without_xla):
     if suite == "headline":
         default = dk.DynamicDense(PAPER_SIZE.m)
         assert derived_rank(*PAPER_SIZE[:3], default.mode, default.rank_factor) == DEFAULT_RANK
-        assert 0 < results[results.model == "stock Adam"].orthogonality_error.item() <= 0.01
+        assert 0 < results[results.model == "orthogonal=True"].orthogonality_error.item() <= 0.01
     assert suite in (tmp_path / "report.md").read_text()

@@ -16,7 +16,7 @@ from dynamic_kernels_experiments.bench.timing import Effort
 from dynamic_kernels_experiments.common.errors import InputError
 from safetensors.numpy import save_file
 
-from ..dynamic_kernels.helpers import assert_close, normal, stirred
+from ...dynamic_kernels.helpers import assert_close, normal, stirred
 
 
 @pytest.mark.slow

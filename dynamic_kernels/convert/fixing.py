@@ -14,8 +14,7 @@ from .._utils.tensors import Tensor, to_numpy
 from ..layers.attention import DynamicMultiHeadAttention
 from ..layers.base import DynamicLayer
 from ..layers.bidirectional import Bidirectional
-from ..layers.pair import TakesContext
-from .adapter import Adapter
+from ..layers.pair import Merging, TakesContext
 from .walking import Values, fresh_input, graph_of, replay
 
 # Values for a model's last input, or for inputs by name.
@@ -89,7 +88,7 @@ def without_context(
     if isinstance(layer, DynamicMultiHeadAttention):
         return kwargs.pop("context"), args, kwargs
     x = args[0] if args else kwargs.pop("inputs")
-    if isinstance(layer, TakesContext | Bidirectional | Adapter):
+    if isinstance(layer, TakesContext | Bidirectional | Merging):
         x, context = x
     return context, (x, *args[1:]), kwargs
 

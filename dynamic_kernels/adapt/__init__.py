@@ -1,1 +1,0 @@
-"""Giving a trained model a context, and taking the context out again."""

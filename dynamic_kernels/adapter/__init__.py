@@ -1,0 +1,1 @@
+"""The adapter, which steers a trained model without changing it."""

@@ -1,0 +1,1 @@
+"""Walking and copying a model: to give it a context, and to fix that context."""
