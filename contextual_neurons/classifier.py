@@ -1,8 +1,9 @@
 """The paper's network as a scikit-learn estimator."""
 
+import functools
 import math
 from numbers import Real
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import keras
 import numpy as np
@@ -19,6 +20,12 @@ from .annotations import Stop
 from .attention import Attention, SigmaIf, resolve
 from .layers.dense import ContextualDense
 
+if TYPE_CHECKING:
+    from .compiled.network import OnlineLayer
+
+_GROUPS_TO_TRY, _AFFORDABLE = (7, 3), 0.05
+# This share of the loss of guessing, or more, means that nothing was learned.
+_STUCK = 0.95
 _LAYER_NAMES = pd.Index(["hidden", "output"], name="layer")
 _COUNTS = pd.Index(["read", "final"])
 
@@ -44,6 +51,8 @@ class ContextualMLPClassifier(ClassifierMixin, BaseEstimator):
         attention: Which groups each step uses: `"sigma_if"`, `"cfa"`, `"ocfa"`, `"prdfa"`,
             `"rdfa"` or an `AttentionFunction`.
         num_groups: The groups of inputs per neuron, at most 32. With 1 the network is ordinary.
+            By default 7, but 3 or 1 where more would cost five points of training accuracy: a
+            neuron that stops after one input cannot learn a rule that needs two.
         window: The groups per step. `"sigma_if"` ignores it.
         threshold: The sum φ at which a neuron stops. A lower one reads less.
         stop: `"absolute"` compares |φ| with the threshold, and `"signed"` φ itself.
@@ -62,6 +71,7 @@ class ContextualMLPClassifier(ClassifierMixin, BaseEstimator):
 
     Attributes:
         classes_: The class labels.
+        num_groups_: The number of groups that was used.
         coefs_: The hidden and the output layer's weights, each of shape (inputs, units).
         intercepts_: Their biases, which are 0 without `use_bias`.
         loss_curve_: Each epoch's mean of half the squared error.
@@ -85,12 +95,12 @@ class ContextualMLPClassifier(ClassifierMixin, BaseEstimator):
         hidden_units: int = 10,
         *,
         attention: Attention = "sigma_if",
-        num_groups: int = 7,
+        num_groups: int | None = None,
         window: int = 1,
         threshold: float = 0.6,
         stop: Stop = "absolute",
         contextual_output: bool = False,
-        use_bias: bool = False,
+        use_bias: bool = True,
         learning_rate: float = 0.05,
         max_iter: int = 500,
         regroup_every: int | None = 25,
@@ -115,8 +125,12 @@ class ContextualMLPClassifier(ClassifierMixin, BaseEstimator):
         self.shuffle = shuffle
         self.random_state = random_state
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "classes_")
+
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Trains a new network on rows `X` with labels `y`."""
+        self.__dict__.pop("classes_", None)
         checks.require_extra("numba", "fast", "ContextualMLPClassifier")
         from .compiled import network
 
@@ -135,15 +149,6 @@ class ContextualMLPClassifier(ClassifierMixin, BaseEstimator):
             raise ValueError("The classifier needs at least two classes, but y has one class.")
 
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        rng = np.random.default_rng(seed)
-        contextual = (function, self.num_groups, threshold, stop)
-        ordinary = (SigmaIf(), 1, threshold, stop)
-        last = contextual if self.contextual_output else ordinary
-        units, use_bias = self.hidden_units, bool(self.use_bias)
-        layers = [
-            network.new_layer((x.shape[1], units), *contextual, use_bias, rng),
-            network.new_layer((units, len(classes)), *last, use_bias, rng),
-        ]
         schedule = network.Schedule(
             epochs=self.max_iter,
             regroup_every=self.regroup_every,
@@ -152,10 +157,42 @@ class ContextualMLPClassifier(ClassifierMixin, BaseEstimator):
             tol=self.tol,
             patience=self.n_iter_no_change,
         )
-        losses = network.train(
-            layers, np.require(x, requirements=["C", "W"]), labels, schedule, rng
-        )
+        x = np.require(x, requirements=["C", "W"])
 
+        def attempt(groups: int, steepness: float) -> tuple[list["OnlineLayer"], np.ndarray]:
+            rng, units = np.random.default_rng(seed), self.hidden_units
+            contextual, start = (
+                (function, groups, threshold, stop),
+                (bool(self.use_bias), rng, steepness),
+            )
+            last = contextual if self.contextual_output else (SigmaIf(), 1, threshold, stop)
+            layers = [
+                network.new_layer((x.shape[1], units), *contextual, *start),
+                network.new_layer((units, len(classes)), *last, *start),
+            ]
+            return layers, network.train(layers, x, labels, schedule, rng)
+
+        @functools.cache
+        def trained(groups: int) -> tuple[list["OnlineLayer"], np.ndarray]:
+            """A nearly linear network may sink into guessing the class shares, and stay there."""
+            shares, first = np.bincount(labels) / len(labels), attempt(groups, 1)
+            if not self.use_bias or first[1][-1] < _STUCK * 2 * shares @ (1 - shares):
+                return first
+            return min(first, attempt(groups, 2), attempt(groups, 4), key=lambda a: a[1][-1])
+
+        def error(groups: int) -> float:
+            outputs = network.evaluate(trained(groups)[0], x, seed)[0]
+            return float(np.mean(outputs.argmax(axis=1) != labels))
+
+        affordable = (
+            groups
+            for groups in _GROUPS_TO_TRY
+            if error(groups) <= _AFFORDABLE or error(groups) <= error(1) + _AFFORDABLE
+        )
+        # A function of the user's own may need all seven.
+        given = self.num_groups or (None if isinstance(self.attention, str) else _GROUPS_TO_TRY[0])
+        self.num_groups_ = given or next(affordable, 1)
+        layers, losses = trained(self.num_groups_)
         self.classes_, self._layers, self._seed = classes, layers, seed
         self.coefs_ = [layer.kernel for layer in layers]
         self.intercepts_ = [layer.bias for layer in layers]
@@ -197,10 +234,8 @@ class ContextualMLPClassifier(ClassifierMixin, BaseEstimator):
                 "name": name,
             }
             if name == "hidden" or self.contextual_output:
-                scan = {
-                    key: getattr(self, key)
-                    for key in ("attention", "num_groups", "window", "threshold", "stop")
-                }
+                scan = {k: getattr(self, k) for k in ("attention", "window", "threshold", "stop")}
+                scan["num_groups"] = self.num_groups_
                 model.add(layer := ContextualDense(**arguments, **scan, seed=self._seed))
                 layer.orders.assign(trained.orders)
                 if trained.ranks is not None:
@@ -213,7 +248,7 @@ class ContextualMLPClassifier(ClassifierMixin, BaseEstimator):
         return model
 
     def _evaluate(self, X: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        check_is_fitted(self, "classes_")
+        check_is_fitted(self)
         checks.require_extra("numba", "fast", "ContextualMLPClassifier")
         from .compiled import network
 
@@ -222,12 +257,13 @@ class ContextualMLPClassifier(ClassifierMixin, BaseEstimator):
         return network.evaluate(self._layers, np.require(x, requirements=["C", "W"]), self._seed)
 
     def _check_schedule(self) -> None:
-        for name in ("hidden_units", "num_groups", "max_iter", "n_iter_no_change"):
+        for name in ("hidden_units", "max_iter", "n_iter_no_change"):
             checks.positive_integer(name, getattr(self, name))
         rate, tol = self.learning_rate, self.tol
         if not (isinstance(rate, Real) and 0 < rate < math.inf):
             raise ValueError(f"`learning_rate` must be positive. Received: learning_rate={rate!r}")
         if tol is not None and not (isinstance(tol, Real) and tol >= 0):
             raise ValueError(f"`tol` must be None or at least 0. Received: tol={tol!r}")
-        if self.regroup_every is not None:
-            checks.positive_integer("regroup_every", self.regroup_every)
+        for name in ("num_groups", "regroup_every"):
+            if getattr(self, name) is not None:
+                checks.positive_integer(name, getattr(self, name))

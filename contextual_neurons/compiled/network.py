@@ -86,8 +86,9 @@ def new_layer(
     stop: Stop,
     use_bias: bool,
     rng: np.random.Generator,
+    steepness: float,
 ) -> OnlineLayer:
-    """Returns a layer with Glorot-uniform weights."""
+    """Returns a layer with `steepness` times Glorot-uniform weights, and any biases within ±1."""
     inputs, units = shape
     sizes = group_sizes(inputs, num_groups)
     if len(sizes) > online.MAX_GROUPS:
@@ -95,10 +96,11 @@ def new_layer(
             f"The classifier takes at most {online.MAX_GROUPS} groups; ContextualDense has no "
             f"such limit. Received: num_groups={num_groups}"
         )
-    limit = np.sqrt(6 / (inputs + units))
+    limit = steepness * np.sqrt(6 / (inputs + units))
     return OnlineLayer(
         kernel=rng.uniform(-limit, limit, shape).astype(np.float32),
-        bias=np.zeros(units, np.float32),
+        # Biases of 0 would make the network an odd function, which is blind to an even rule.
+        bias=np.float32(rng.uniform(-1, 1, units) if use_bias else np.zeros(units)),
         use_bias=use_bias,
         sizes=sizes,
         # A generator of its own, so that a seed gives every function the same weights and rows.

@@ -51,7 +51,7 @@ class ContextualConv(ContextualLayer):
         bias_constraint: Constraint = None,
         *,
         attention: Attention = "sigma_if",
-        num_groups: int = 7,
+        num_groups: int | None = None,
         window: int = 1,
         threshold: float | None = None,
         target_read: float | None = None,

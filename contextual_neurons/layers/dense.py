@@ -46,7 +46,9 @@ class ContextualDense(ContextualLayer):
         attention: Which groups each step uses: `"sigma_if"` (all so far), `"cfa"` (the next
             `window`), `"ocfa"` (a sliding `window`), `"prdfa"` or `"rdfa"` (as `"cfa"`, in a
             random order that is kept or drawn anew), or an `AttentionFunction`.
-        num_groups: The number of groups, K. With fewer inputs, each input is a group.
+        num_groups: The number of groups, K. With fewer inputs, each input is a group. The default
+            is 7, but then a layer of up to 7 inputs and no `target_read` does not regroup itself,
+            and stays a `Dense`: neurons that stop after one input could not even learn XOR.
         window: The groups per step. `"sigma_if"` ignores it.
         threshold: The φ at which a neuron stops; a lower one reads less. It is 0.6 unless you
             give this or `target_read`.
@@ -93,7 +95,7 @@ class ContextualDense(ContextualLayer):
         quantization_config: None = None,
         *,
         attention: Attention = "sigma_if",
-        num_groups: int = 7,
+        num_groups: int | None = None,
         window: int = 1,
         threshold: float | None = None,
         target_read: float | None = None,

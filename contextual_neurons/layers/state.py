@@ -26,7 +26,7 @@ from ..attention import Attention, checked_bounds, checked_orders, mean_sizes_by
 from ..constants import constant
 from ..grouping import group_of_rank, group_sizes, rank_inputs
 
-_DEFAULT_THRESHOLD = 0.6
+_DEFAULT_THRESHOLD, _DEFAULT_GROUPS = 0.6, 7
 
 
 def _on_accelerator() -> bool:
@@ -59,7 +59,7 @@ class GroupedLayer(keras.layers.Layer):
         kernel_constraint: Constraint,
         bias_constraint: Constraint,
         attention: Attention,
-        num_groups: int,
+        num_groups: int | None,
         window: int,
         threshold: float | None,
         target_read: float | None,
@@ -83,6 +83,8 @@ class GroupedLayer(keras.layers.Layer):
         self.attention = attention
         self._function = resolve(attention, window)
         self.window = int(window)
+        self._groups_given = num_groups is not None
+        num_groups = _DEFAULT_GROUPS if num_groups is None else num_groups
         self.num_groups = checks.positive_integer("num_groups", num_groups)
         self.target_read = checks.target_read(target_read, threshold)
         self.stop, self._fixed_threshold = checks.stop_rule(
@@ -196,6 +198,8 @@ class GroupedLayer(keras.layers.Layer):
         every = self.regroup_every
         if not (every and self.trainable and self._keeps_own_schedule):
             return
+        if self._sizes[0] == 1 and not self._groups_given and self.target_read is None:
+            return
         steps, planned, ranks, grouped = map(
             ops.convert_to_tensor, (self.steps, self.next_regroup, self.ranks, self.grouped)
         )
@@ -276,7 +280,7 @@ class GroupedLayer(keras.layers.Layer):
             "kernel_constraint": keras.constraints.serialize(self.kernel_constraint),
             "bias_constraint": keras.constraints.serialize(self.bias_constraint),
             "attention": keras.saving.serialize_keras_object(self.attention),
-            "num_groups": self.num_groups,
+            "num_groups": self.num_groups if self._groups_given else None,
             "window": self.window,
             "threshold": self._fixed_threshold if self.target_read is None else None,
             "target_read": self.target_read,

@@ -1,16 +1,13 @@
 """The two estimators. They differ in their targets and their loss."""
 
-import contextlib
-import random
-import threading
-from collections.abc import Iterator, Sequence
+import functools
+import math
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any, Self
 
-import keras
 import numpy as np
 import pandas as pd
-from keras import ops
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state
@@ -18,21 +15,24 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from .._utils import checks
-from .features import warn_of_blanks
+from . import frames
+from .calibration import Target
+from .features import fit_features, network_inputs, warn_of_blanks
 from .network import Sizes, members_network
-from .preparation import Preparation
-from .training import Rows, train
+from .training import Rows, Trainer, outputs_of
 
 MAX_CLASSES = 1000
-# With fewer different rows than this, none can be spared for validation.
-_FEWEST_TO_SPLIT = 100
+# A table with fewer rows than this, or with a tenth as many outside its commonest class, is small:
+# one set of validation rows would be too noisy, so each row validates in turn.
+_SMALL, _FOLDS = 2000, 5
 _MOST_VALIDATION_ROWS = 20_000
-_CHUNK, _PADDING = 4096, 64
-_seeding = threading.Lock()
+_ROWS_PER_BIN = 50
+# Below this, whole weights become as many rows, so that they mean just the same.
+_TINY = 30
 
 
 class _Estimator(BaseEstimator):
-    """Both estimators, but for what `_targets`, `_objective` and `_losses` say of the target."""
+    """Both estimators, but for what `_targets` and `_objective` say of the target."""
 
     def __init__(
         self,
@@ -62,6 +62,9 @@ class _Estimator(BaseEstimator):
         tags.input_tags.allow_nan = True
         return tags
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Prepare the columns, and train until the validation loss stops falling.
 
@@ -70,62 +73,60 @@ class _Estimator(BaseEstimator):
             y: The target, with no missing values.
             sample_weight: How much each row counts. A row of weight 0 is left out.
         """
+        # If this fit fails, the last one's model must not meet this one's columns.
+        self.__dict__.pop("model_", None)
         whole = {f.name: checks.whole_number(f.name, getattr(self, f.name)) for f in fields(Sizes)}
         rate = checks.positive("learning_rate", self.learning_rate)
         epochs = checks.whole_number("max_epochs", self.max_epochs)
+        fraction = checks.dropout_rate("validation_fraction", self.validation_fraction)
         generator = check_random_state(self.random_state)
-        # If this fit fails, the last one's model must not meet this one's columns.
-        self.__dict__.pop("model_", None)
-        training, validation = self._rows(X, y, sample_weight, generator)
-        training, loss, outputs, activation = self._objective(training)
+        table = self._table(X, y=y, reset=True)
+        context = self._context_columns(table)
+        kinds = {str(name): frames.kind_of(cells) for name, cells in table.items()}
+        table, targets, weights = self._shuffled(
+            frames.read(table, kinds), y, sample_weight, generator
+        )
+        target, targets = self._objective(targets, weights)
 
-        counts = [len(feature.categories) for feature in self._preparation.ids]
-        steering = self._preparation.steering()
-        with _seeded(generator.randint(2**31 - 1)):
-            members = members_network(training.inputs[0], counts, steering, Sizes(**whole), outputs)
-        mean = ops.mean(keras.layers.Activation(activation)(members.output), axis=1)
-        model = keras.Model(members.input, mean, name="ensemble")
+        usual = targets if target.shares is None else targets == target.shares.argmax()
+        telling = len(usual) if target.shares is None else min(len(usual), 10 * np.sum(~usual))
+        held_out = _held_out(targets, telling, fraction)
+        seen = np.setdiff1d(np.arange(len(table)), held_out[0] if len(held_out) == 1 else [])
+        self._features = fit_features(table.iloc[seen], kinds, usual[seen], context)
+        self._kinds = {feature.column: kinds[feature.column] for feature in self._features}
+        rows = Rows(network_inputs(self._features, table), targets, weights)
 
-        def validate() -> float:
-            losses = self._losses(_run(model, validation.inputs), validation.targets)
-            return float(np.average(losses, weights=validation.weights))
-
-        check = validate if len(validation) else None
-        self.validation_losses_ = train(members, loss, training, check, rate, epochs, generator)
-        if not np.isfinite(_run(model, training[:_PADDING].inputs)).all():
+        sizes = replace(Sizes(**whole), bins=min(whole["bins"], max(telling // _ROWS_PER_BIN, 1)))
+        build = functools.partial(
+            members_network, self._features, context, rows.inputs[0][seen], sizes, target.resting
+        )
+        trainer = Trainer(build, target, rows, held_out, rate, epochs)
+        model, losses = trainer.fit(generator.randint(2**31 - 1))
+        if not np.isfinite(outputs_of(model, rows[:64].inputs)).all():
             raise ValueError(f"Training diverged. Lower `learning_rate`. Received: {rate}")
+        self.validation_losses_ = [loss * getattr(self, "target_scale_", 1) ** 2 for loss in losses]
         self.model_ = model
         return self
 
-    def _rows(
-        self, X: Any, y: Any, sample_weight: ArrayLike | None, generator: np.random.RandomState
-    ) -> tuple[Rows, Rows]:
-        """Split the rows, and fit the preparation to those for training."""
-        fraction = checks.dropout_rate("validation_fraction", self.validation_fraction)
-        table = self._table(X, y=y, reset=True)
-        context = self._context_columns(table)
+    def _shuffled(
+        self, table: pd.DataFrame, y: Any, given: ArrayLike | None, generator: np.random.RandomState
+    ) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
+        """The rows that count, with their targets and weights."""
         # scikit-learn would turn pandas' own integers and booleans into floats.
         y = column_or_1d(y.to_numpy() if hasattr(y, "to_numpy") else y, warn=True)
         check_consistent_length(table, y)
         if (gaps := pd.isna(y)).any():
             raise ValueError(f"Input y contains NaN. Received: {gaps.sum()} missing value(s)")
-        weights = _weights(sample_weight, len(y))
+        targets, weights = self._targets(y), _weights(given, len(y))
         kept = np.flatnonzero(weights)
-        table, targets, weights = table.iloc[kept], self._targets(y)[kept], weights[kept]
-
-        hashes = pd.util.hash_pandas_object(table.astype(str), index=False).to_numpy()
-        hashes = hashes ^ pd.util.hash_array(targets)
-        _, order, copies = np.unique(hashes, return_index=True, return_inverse=True)
-        if len(order) < _FEWEST_TO_SPLIT:
-            weights, held_out = np.bincount(copies, weights), 0
-        else:
-            order = generator.permutation(len(table))
-            weights = weights[order]
-            held_out = min(int(fraction * len(order)), _MOST_VALIDATION_ROWS)
-        table = table.iloc[order]
-        self._preparation = Preparation(table.iloc[held_out:], context)
-        rows = Rows(self._preparation.transform(table), targets[order], weights / weights.mean())
-        return rows[held_out:], rows[:held_out]
+        if len(kept) < _TINY and np.ptp(weights) and np.isin(weights, range(_TINY)).all():
+            kept, weights = np.repeat(kept, weights[kept].astype(int)), np.ones(len(y))
+        if len(kept) < _SMALL:
+            hashes = pd.util.hash_pandas_object(table.astype(str), index=False).to_numpy()
+            kept = kept[np.lexsort([targets[kept], hashes[kept]])]
+        kept = generator.permutation(kept)
+        table = table.iloc[kept].reset_index(drop=True)
+        return table, targets[kept], weights[kept] / weights[kept].mean()
 
     def _table(self, X: Any, reset: bool, **y: Any) -> pd.DataFrame:
         """With a name for every column, and rows that are numbered from 0."""
@@ -159,15 +160,15 @@ class _Estimator(BaseEstimator):
 
     def prepare(self, X: Any) -> list[np.ndarray]:
         """Return what `model_` takes for these rows: the scaled numbers, and the ids."""
-        check_is_fitted(self, "model_")
-        prepared = self._preparation
-        table = self._table(X, reset=False)
-        warn_of_blanks([*prepared.numbers, *prepared.ids], prepared.read(table), stacklevel=4)
-        return prepared.transform(table)
+        check_is_fitted(self)
+        table = frames.read(self._table(X, reset=False), self._kinds)
+        warn_of_blanks(self._features, table, stacklevel=4)
+        return network_inputs(self._features, table)
 
     def _outputs(self, X: Any) -> np.ndarray:
+        """In float64, which a target such as a time stamp needs."""
         inputs = self.prepare(X)
-        return _run(self.model_, inputs)
+        return outputs_of(self.model_, inputs).astype("float64")
 
 
 class DynamicRegressor(RegressorMixin, _Estimator):
@@ -177,15 +178,17 @@ class DynamicRegressor(RegressorMixin, _Estimator):
     member's own code, change those kernels.
 
     Args:
-        context: The context's columns, by name or position. Integers in it are ids.
+        context: The context's columns, by name or position. Integers that recur in it are ids.
         members: The size of the ensemble. The time grows with it.
         units: The width of each hidden layer.
         depth: The number of hidden layers.
-        bins: Into how many pieces each column of numbers is cut, to learn a curve for it.
+        bins: Into how many pieces each column of numbers is cut, to learn a curve for it. A
+            small table gets fewer.
         learning_rate: AdamW's, at the start. It falls along a cosine.
         max_epochs: The most epochs. Training stops after eight that gain nothing on validation.
-        validation_fraction: The share of the rows held out for that, up to 20,000. With 0, or
-            under 100 different rows, all rows train for all the epochs.
+        validation_fraction: The share of the rows held out for that, up to 20,000. In a small
+            table every row validates in turn. With 0, all rows train for all the epochs, and
+            nothing is calibrated.
         random_state: It decides the split, the first weights and the order of the rows.
 
     Attributes:
@@ -197,23 +200,14 @@ class DynamicRegressor(RegressorMixin, _Estimator):
     def _targets(self, y: np.ndarray) -> np.ndarray:
         return check_array(y, dtype="float64", ensure_2d=False, input_name="y")
 
-    def _objective(self, rows: Rows) -> tuple[Rows, Any, int, str | None]:
-        self.target_mean_ = np.average(rows.targets, weights=rows.weights)
-        centered = rows.targets - self.target_mean_
-        self.target_scale_ = np.average(centered**2, weights=rows.weights) ** 0.5
-        return replace(rows, targets=centered / (self.target_scale_ or 1)), "mse", 1, None
-
-    def _in_units(self, outputs: np.ndarray) -> np.ndarray:
-        """In float64, which a target such as a time stamp needs."""
-        return outputs[:, 0] * self.target_scale_ + self.target_mean_
-
-    def _losses(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        return (self._in_units(outputs) - targets) ** 2
+    def _objective(self, y: np.ndarray, weights: np.ndarray) -> tuple[Target, np.ndarray]:
+        self.target_mean_ = np.average(y, weights=weights)
+        self.target_scale_ = np.average((y - self.target_mean_) ** 2, weights=weights) ** 0.5
+        return Target(), (y - self.target_mean_) / (self.target_scale_ or 1)
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the members' mean prediction, in the target's units."""
-        outputs = self._outputs(X)
-        return self._in_units(outputs)
+        return self._outputs(X)[:, 0] * self.target_scale_ + self.target_mean_
 
 
 class DynamicClassifier(ClassifierMixin, _Estimator):
@@ -235,12 +229,8 @@ class DynamicClassifier(ClassifierMixin, _Estimator):
             )
         return positions
 
-    def _objective(self, rows: Rows) -> tuple[Rows, Any, int, str | None]:
-        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-        return rows, loss, len(self.classes_), "softmax"
-
-    def _losses(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        return -np.log(np.maximum(outputs[np.arange(len(targets)), targets], 1e-12))
+    def _objective(self, y: np.ndarray, weights: np.ndarray) -> tuple[Target, np.ndarray]:
+        return Target.of_classes(y, weights, len(self.classes_)), y
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return each class's probability, in the order of `classes_`."""
@@ -254,7 +244,8 @@ class DynamicClassifier(ClassifierMixin, _Estimator):
 
 
 def _weights(given: ArrayLike | None, rows: int) -> np.ndarray:
-    weights = np.ones(rows) if given is None else np.asarray(given, "float64")
+    weights = np.asarray(1 if given is None else given, "float64")
+    weights = weights if weights.ndim else np.full(rows, weights)
     if weights.shape != (rows,) or not np.isfinite(weights).all() or (weights < 0).any():
         raise ValueError(
             f"`sample_weight` must be {rows} finite numbers, none negative. Received: {weights}"
@@ -264,23 +255,12 @@ def _weights(given: ArrayLike | None, rows: int) -> np.ndarray:
     return weights
 
 
-@contextlib.contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """New layers draw their seeds from Python's generator, which is left as it was."""
-    with _seeding:
-        state = random.getstate()
-        random.seed(seed)
-        try:
-            yield
-        finally:
-            random.setstate(state)
-
-
-def _run(model: keras.Model, inputs: list[np.ndarray]) -> np.ndarray:
-    """Padded, since a few rows alone would take another route and be rounded differently."""
-    outputs = []
-    for start in range(0, len(inputs[0]), _CHUNK):
-        chunk = [side[start : start + _CHUNK] for side in inputs]
-        padded = [np.pad(side, ((0, -len(side) % _PADDING), (0, 0))) for side in chunk]
-        outputs.append(ops.convert_to_numpy(model(padded, training=False))[: len(chunk[0])])
-    return np.concatenate(outputs, dtype="float64")
+def _held_out(targets: np.ndarray, telling: int, fraction: float) -> list[np.ndarray]:
+    """The places of the validation rows, spread evenly over the targets."""
+    order, count = np.argsort(targets, kind="stable"), len(targets)
+    if not fraction or count < _FOLDS:
+        return []
+    if telling < _SMALL and count <= _MOST_VALIDATION_ROWS:
+        return [order[fold::_FOLDS] for fold in range(_FOLDS)]
+    wanted = min(math.ceil(fraction * count), _MOST_VALIDATION_ROWS, count - 1)
+    return [order[((np.arange(wanted) + 0.5) * count / wanted).astype(int)]]

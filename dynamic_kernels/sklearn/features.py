@@ -1,19 +1,24 @@
 """Encode a table's columns as numbers, by rules that are fitted once and can be saved as JSON."""
 
 import warnings
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from .._utils.checks import listed
+from .times import on_the_clock, zone_of
 
 Kind = Literal["number", "category", "date"]
 
-MAX_CATEGORIES = 2_000
-MIN_CATEGORY_ROWS = 3
+# Eight steps of float32.
+_ROUNDING = 1e-6
+_YEARS = 1900, 2100
+# How many deviations smoother than chance a target must be along a column: by itself, and times
+# another column.
+_SMOOTH, _SMOOTH_WITH_ANOTHER = 2.2, 3.5
 
 
 @dataclass(frozen=True)
@@ -21,7 +26,9 @@ class Feature:
     """One number or category, taken from a column.
 
     A date column gives several: its `part` is "time", "month", "day_of_week" or "hour".
-    An `embedded` category is one input: its position counted from 1, or 0 if it is unknown.
+    An `embedded` category is one input: its position counted from 1, or 0 if it is unknown. If its
+    labels are numbers that are `ordered`, an unknown one counts as the nearest. A number beyond
+    `floor` or `ceiling` counts as that: a context multiplies in every layer, and would run away.
     """
 
     column: str
@@ -32,6 +39,9 @@ class Feature:
     ceiling: float | None = None
     has_gaps: bool = False
     embedded: bool = False
+    floor: float | None = None
+    ordered: bool = False
+    zone: str = "UTC"
 
     @property
     def width(self) -> int:
@@ -39,10 +49,14 @@ class Feature:
 
     def values(self, table: pd.DataFrame) -> np.ndarray:
         """Return the numbers, or the categories' positions, with NaN for missing and unknown."""
-        cells = _part(table[self.column], self.part)
+        cells = table[self.column]
+        cells = _part(on_the_clock(cells, self.zone), self.part) if self.part else cells
         if not self.categories:
-            ceiling = np.inf if self.ceiling is None else self.ceiling
-            return np.minimum(cells.to_numpy(float, na_value=np.nan), ceiling)
+            return cells.astype(float).clip(self.floor, self.ceiling).to_numpy()
+        if self.ordered:
+            known, given = np.array([*map(float, self.categories)]), cells.astype(float).to_numpy()
+            nearest = np.searchsorted((known[1:] + known[:-1]) / 2, given)
+            return np.where(np.isnan(given), np.nan, nearest)
         positions = pd.Index(self.categories).get_indexer(as_labels(cells))
         return np.where(positions < 0, np.nan, positions)
 
@@ -65,9 +79,13 @@ def as_labels(cells: pd.Series) -> np.ndarray:
     return np.array([*map(str, whole), ""], object)[codes]
 
 
-def encode(features: Sequence[Feature], table: pd.DataFrame) -> np.ndarray:
-    """Return a network's input for the rows of `table`."""
-    return np.hstack([feature.encode(table) for feature in features], dtype="float32")
+def network_inputs(features: Sequence[Feature], table: pd.DataFrame) -> list[np.ndarray]:
+    """Return `[numbers, ids]`. Each starts with a column of zeros, so neither is empty."""
+    zeros = np.zeros((len(table), 1))
+    return [
+        np.hstack([zeros, *(f.encode(table) for f in features if f.embedded == ids)]).astype(dtype)
+        for ids, dtype in ((False, "float32"), (True, "int32"))
+    ]
 
 
 def warn_of_blanks(features: Sequence[Feature], table: pd.DataFrame, stacklevel: int) -> None:
@@ -86,63 +104,96 @@ def warn_of_blanks(features: Sequence[Feature], table: pd.DataFrame, stacklevel:
 
 
 def fit_features(
-    cells: pd.Series, kind: Kind, embed_above: float = np.inf, gaps: Collection[str] = ("",)
+    table: pd.DataFrame,
+    kinds: Mapping[str, Kind],
+    target: np.ndarray,
+    may_hold_ids: Collection[str],
+    gaps: Collection[str] = ("",),
 ) -> list[Feature]:
-    """Fit a column's features to its training rows. A column that tells nothing gives none.
+    """Decide from the training rows what each column in `kinds` gives. It may be nothing.
 
-    More than `embed_above` labels are embedded. The labels in `gaps` may mean no value.
+    `target` has a number for each row, and the labels in `gaps` may mean no value.
     """
-    if kind == "number":
-        features = [_number(cells)]
-    elif kind == "category":
-        features = [_category(cells, None, embed_above, gaps)]
-    else:
-        cycles = ("month", "day_of_week", "hour")
-        features = [
-            _number(cells, "time"),
-            *(_category(cells, c, embed_above, gaps) for c in cycles),
-        ]
-    return [feature for feature in features if feature]
+    found: list[Feature | None] = []
+    for name, kind in kinds.items():
+        cells = table[name]
+        if kind == "category":
+            found.append(_category(cells, None, gaps))
+        elif kind == "date":
+            clock = on_the_clock(cells, zone := zone_of(cells))
+            cycles = (_category(_part(clock, c), c, gaps) for c in ("month", "day_of_week", "hour"))
+            parts = [_number(_part(clock, "time"), "time"), *cycles]
+            found += [replace(feature, zone=zone) for feature in parts if feature]
+        elif name in may_hold_ids and _recur_as_ids(cells):
+            others = table[[other for other in kinds if kinds[other] == "number"]]
+            found += _ids(cells, _is_ordered(cells, target, others.drop(columns=name)), gaps)
+        else:
+            found.append(_number(cells))
+    return [feature for feature in found if feature]
+
+
+def _recur_as_ids(cells: pd.Series) -> bool:
+    return not (cells % 1 > 0).any() and 2 < cells.nunique() <= cells.count() / 2
+
+
+def _ids(cells: pd.Series, ordered: bool, gaps: Collection[str]) -> list[Feature | None]:
+    if ordered:
+        known = as_labels(cells.dropna().drop_duplicates().sort_values()).tolist()
+        return [_number(cells), Feature(str(cells.name), None, known, embedded=True, ordered=True)]
+    # Floats may be a quantity after all, unless it is gaps that made them floats.
+    quantity = cells.dtype.kind == "f" and not cells.hasnans
+    return [_number(cells) if quantity else None, _category(cells, None, gaps)]
+
+
+def _is_ordered(cells: pd.Series, target: np.ndarray, others: pd.DataFrame) -> bool:
+    """Whether these are years, or neighbouring values have like effects (Young's test, 1941)."""
+    if cells.dropna().between(*_YEARS).all():
+        return True
+    centered, numbers = target - target.mean(), others.astype(float)
+    effects = np.column_stack([centered, (numbers - numbers.mean()).fillna(0).T.mul(centered).T])
+    means = pd.DataFrame(effects, cells.index).groupby(cells).mean()
+    count = len(means)
+    smoothness = 1 - (means.diff() ** 2).sum() / (2 * count * means.var(ddof=0))
+    deviations = smoothness / np.sqrt((count - 2) / (count**2 - 1))
+    return bool(deviations[0] > _SMOOTH or deviations.max() > _SMOOTH_WITH_ANOTHER)
 
 
 def center_and_scale(values: np.ndarray) -> tuple[float, float]:
     """Return the median, and the mean distance from it of all but the farthest hundredth."""
     center = np.median(values)
     distances = np.abs(values - center)
+    distances[_is_rounding(distances, center)] = 0
     usual = np.minimum(distances, np.quantile(distances, 0.99)).mean()
     # The factor makes this the standard deviation of a normal column.
     return float(center), float(1.25 * (usual or distances.mean()) or 1.0)
 
 
+def _is_rounding(distance: np.ndarray, center: float) -> np.ndarray:
+    """A whole unit counts, however large the number: it may be a time stamp."""
+    return distance <= np.clip(_ROUNDING * abs(center), None, max(0.25, 1e-15 * abs(center)))
+
+
 def _number(cells: pd.Series, part: str | None = None) -> Feature | None:
-    values = _part(cells, part).to_numpy(float, na_value=np.nan)
-    if len(np.unique(values)) < 2:
+    filled = cells.astype(float).dropna().to_numpy()
+    if not len(filled):
         return None
-    filled = values[~np.isnan(values)]
-    # A trend is not carried past the last date seen: networks extrapolate it wildly.
-    ceiling = float(filled.max()) if part == "time" else None
-    has_gaps = len(filled) < len(values)
-    return Feature(str(cells.name), part, [], *center_and_scale(filled), ceiling, has_gaps)
+    low, high, has_gaps = float(filled.min()), float(filled.max()), len(filled) < len(cells)
+    # Times are exact, however many days they are from 1970.
+    origin = low if part else 0
+    center, scale = center_and_scale(filled - origin)
+    if _is_rounding(np.abs(filled - origin - center), center).all() and not has_gaps:
+        return None
+    return Feature(str(cells.name), part, [], origin + center, scale, high, has_gaps, floor=low)
 
 
-def _category(
-    cells: pd.Series, part: str | None, embed_above: float, gaps: Collection[str]
-) -> Feature | None:
-    counts = pd.Series(as_labels(_part(cells, part))).value_counts().to_dict()
+def _category(cells: pd.Series, part: str | None, gaps: Collection[str]) -> Feature | None:
     # However a table spells a gap, it comes first, so that the spelling changes no result.
-    names = sorted(counts, key=lambda name: (name not in gaps, name))
-    if max(embed_above, 1) < len(names) < len(cells):
-        return Feature(str(cells.name), part, names, embedded=True)
-    common = [name for name in names if counts[name] >= MIN_CATEGORY_ROWS]
-    kept = set(sorted(common, key=lambda name: -counts[name])[:MAX_CATEGORIES])
-    if len(names) < 2 or not kept:
-        return None
-    return Feature(str(cells.name), part, [name for name in names if name in kept])
+    names = sorted(set(as_labels(cells)), key=lambda name: (name not in gaps, name))
+    recur = 1 < len(names) < len(cells)
+    return Feature(str(cells.name), part, names, embedded=True) if recur else None
 
 
-def _part(cells: pd.Series, part: str | None) -> pd.Series:
-    if part is None:
-        return cells
+def _part(clock: pd.Series, part: str) -> pd.Series:
     if part == "time":
-        return (cells - np.datetime64(0, "us")) / np.timedelta64(1, "D")
-    return getattr(cells.dt, part)
+        return (clock - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+    return getattr(clock.dt, part)

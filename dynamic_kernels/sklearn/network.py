@@ -1,14 +1,17 @@
 """An ensemble in one network: each member is one more context of the same kernels."""
 
 import itertools
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import keras
 import numpy as np
 from keras import KerasTensor, layers, ops
 
+from .._utils.aliases import Config
 from ..layers import DynamicDense
 from ..layers.film import FiLM
+from .features import Feature
 
 # The widths of an id's vector, of the context's code and of a member's.
 _ID, _CODE, _MEMBER = 32, 32, 8
@@ -17,6 +20,12 @@ _RANK = 32
 _SPREAD = 1.5
 # The penalty on the ids' vectors, per training row. It keeps a rare id near the average.
 _SHRINKAGE = 0.5
+# The arguments of the dynamic layers, for each way to take a context that has those.
+_DYNAMIC: dict[str, Config] = {
+    "residual": {"residual": True},
+    "additive": {},
+    "multiplicative": {"mode": "multiplicative"},
+}
 
 
 @dataclass(frozen=True)
@@ -28,13 +37,24 @@ class Sizes:
 
 
 def members_network(
-    seen: np.ndarray, counts: list[int], steering: list[np.ndarray], sizes: Sizes, outputs: int
+    features: Sequence[Feature],
+    context_columns: Collection[str],
+    seen: np.ndarray,
+    sizes: Sizes,
+    resting: np.ndarray,
+    way: str = "residual",
 ) -> keras.Model:
-    """From `[numbers, ids]` to each member's outputs.
+    """From `[numbers, ids]` to each member's outputs, which start near `resting`.
 
-    `seen` holds the training rows' numbers, `counts` each id column's number of labels, and
-    `steering` the places of the context in both inputs.
+    `seen` holds the training rows' numbers. Every column enters the first layer, and the context
+    then steers each layer in this `way`: a dynamic one, "film", "gate", or for "concat" none.
     """
+    counts = [len(feature.categories) for feature in features if feature.embedded]
+    # The context's places in each input, after that of the zeros.
+    steering = [
+        np.flatnonzero([1, *(f.column in context_columns for f in side for _ in range(f.width))])
+        for side in ([f for f in features if f.embedded == ids] for ids in (False, True))
+    ]
     numbers = keras.Input(seen.shape[1:], name="numbers")
     ids = keras.Input((1 + len(counts),), dtype="int32", name="ids")
     vectors = _embedded(ids, counts, len(seen))
@@ -54,14 +74,34 @@ def members_network(
     if any(side.any() for side in steering):
         code = projected(steering[0], steering[1], _CODE) * _CODE**-0.5
         context = ops.concatenate([context, code], axis=2)
-    h = (film := FiLM("silu"))([h, context])
-    for kernel in film.weights:
-        rows = keras.initializers.RandomNormal(stddev=_SPREAD)((_MEMBER, sizes.units))
-        kernel.assign(ops.pad(rows, ((0, kernel.shape[0] - _MEMBER), (0, 0))))
-    for units, activation in [*[(sizes.units, "silu")] * (sizes.depth - 1), (outputs, None)]:
-        layer = DynamicDense(units, activation, rank=_RANK, residual=True, orthogonal=False)
-        h = layer([h, context])
-    return keras.Model([numbers, ids], h)
+    h = _activated(h, context, way)
+    for _ in range(sizes.depth - 1):
+        h = _layer(h, context, way, sizes.units)
+        h = _silu(h) if way in _DYNAMIC else _activated(h, context, way)
+    outputs = ops.add(_layer(h, context, way, len(resting)), np.float32(resting))
+    return keras.Model([numbers, ids], outputs)
+
+
+def _layer(h: KerasTensor, context: KerasTensor, way: str, units: int) -> KerasTensor:
+    if way not in _DYNAMIC:
+        return layers.Dense(units)(h)
+    return DynamicDense(units, rank=_RANK, **_DYNAMIC[way])([h, context])
+
+
+def _silu(h: KerasTensor) -> KerasTensor:
+    """TensorFlow's own has a custom gradient, which keeps each fit's graph in memory for good."""
+    return h * ops.sigmoid(h)
+
+
+def _activated(h: KerasTensor, context: KerasTensor, way: str) -> KerasTensor:
+    if way == "gate":
+        return _silu(h) * layers.Dense(h.shape[-1], "sigmoid")(context)
+    if way != "concat":
+        h = (film := FiLM())([h, context])
+        for kernel in film.weights if h.shape[1] > 1 else ():
+            rows = keras.initializers.RandomNormal(stddev=_SPREAD)((_MEMBER, h.shape[-1]))
+            kernel.assign(ops.pad(rows, ((0, kernel.shape[0] - _MEMBER), (0, 0))))
+    return _silu(h)
 
 
 def _embedded(ids: KerasTensor, counts: list[int], rows: int) -> KerasTensor:

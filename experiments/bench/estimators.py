@@ -22,8 +22,8 @@ from .public_tables import READERS, TEST, TUNED_ON, Table
 from .tables import compared
 from .timing import Effort, Row
 
-SEEDS, MOST_ROWS = 3, 20_000
-MODELS = ("boosting", "plain", "concat", "dynamic")
+SEEDS = 3
+MODELS = ("boosting", "concat", "dynamic")
 # Boosting splits on no more categories than this, so wider columns are target-encoded for it.
 MOST_CATEGORIES = 255
 
@@ -31,11 +31,9 @@ MOST_CATEGORIES = 255
 def estimator(name: str, table: Table, seed: int, quick: bool) -> BaseEstimator:
     classifies = table.y.dtype == "category"
     if name != "boosting":
-        options: dict[str, dict[str, Any]]
-        options = {"plain": {"members": 1, "bins": 1}, "dynamic": {"context": table.context}}
         kind = DynamicClassifier if classifies else DynamicRegressor
         brief: dict[str, Any] = {"max_epochs": 1} if quick else {}
-        return kind(**options.get(name, {}), **brief, random_state=seed)
+        return kind(table.context if name == "dynamic" else None, **brief, random_state=seed)
     counts = table.rows.select_dtypes("category").nunique()
     wide = TargetEncoder(target_type="auto" if classifies else "continuous")
     encoder = ColumnTransformer(
@@ -57,29 +55,27 @@ def suite(effort: Effort) -> Iterator[Row]:
     def measure(run: Run) -> dict[str, float]:
         table = tables[run.settings["table"]]
         test = table.part == TEST
-        rows = np.random.default_rng(run.seed).permutation(np.flatnonzero(~test))[:MOST_ROWS]
+        rows = np.random.default_rng(run.seed).permutation(np.flatnonzero(~test))[: table.most_rows]
         model, start = estimator(run.model, table, run.seed, effort.quick), time.perf_counter()
         model.fit(table.rows.iloc[rows], table.y[rows])
         seconds, x, y = time.perf_counter() - start, table.rows[test], table.y[test]
         if y.dtype == "category":
-            # The root of the Brier score, which is to probabilities what the RMSE is to numbers.
-            y, predicted = y == model.classes_[1], model.predict_proba(x)[:, 1]
+            error = metrics.log_loss(y, model.predict_proba(x), labels=model.classes_)
         else:
-            predicted = model.predict(x)
-        error = metrics.root_mean_squared_error(y, predicted)
-        return {"rmse": error, "rows": len(rows), "seconds": seconds, "parameters": np.nan}
+            error = metrics.root_mean_squared_error(y, model.predict(x))
+        return {"error": error, "rows": len(rows), "seconds": seconds, "parameters": np.nan}
 
-    seeds, names = (range(2), MODELS[::3]) if effort.quick else (range(SEEDS), MODELS)
+    seeds, names = (range(2), MODELS[::2]) if effort.quick else (range(SEEDS), MODELS)
     runs = [Run({"table": t}, name, seed) for seed in seeds for t in tables for name in names]
-    folder = effort.options.out / f"estimators-{keras.backend.backend()}"
-    conditions = {"defaults": DynamicRegressor().get_params(), "rows": MOST_ROWS}
+    folder = effort.options.out / f"estimators-log-loss-{keras.backend.backend()}"
+    conditions = {"defaults": DynamicRegressor().get_params()}
     results = run_grid(replace(effort.options, out=folder), runs, measure, conditions)
     tuned = results.table.isin(TUNED_ON)
     for title, half in (("defaults chosen on", results[tuned]), ("held apart", results[~tuned])):
         parts: list[tuple[object, pd.DataFrame]] = [*half.groupby("table", sort=False)]
         for name, own in parts + [("geometric mean", half)] * bool(parts):
-            yield from compared(f"{title}: {name}", own, "boosting")
-    yield from compared("all tables: geometric mean", results, "boosting")
+            yield from compared(f"{title}: {name}", own, "boosting", "error")
+    yield from compared("all tables: geometric mean", results, "boosting", "error")
     if not effort.quick:
-        networks = results[results.model.isin(MODELS[2:])]
-        yield from compared("networks alone: geometric mean", networks, "concat")
+        networks = results[results.model.isin(MODELS[1:])]
+        yield from compared("networks alone: geometric mean", networks, "concat", "error")

@@ -73,6 +73,26 @@ FILES = {
         "cran/carData/3.0-5/data/Arrests.rda",
         "1b7f02c74e542b524e53d3b3a1309cb05fb7918d361cdd9c4cdec8025160534e",
     ),
+    "Wells.rda": (
+        "cran/carData/3.0-5/data/Wells.rda",
+        "ae05d0372f9df06c527a5985a031033887d4c539e83aaa12615125530a1a232b",
+    ),
+    "Greene.rda": (
+        "cran/carData/3.0-5/data/Greene.rda",
+        "3e055de8803ce338272c7613900237ace4edd2c6e0324adab13c202d84270755",
+    ),
+    "TitanicSurvival.rda": (
+        "cran/carData/3.0-5/data/TitanicSurvival.rda",
+        "b83b5f73a229e378630caca74409ed9eb130da3b94b00b9d9ed4e039b80c07cd",
+    ),
+    "Mroz.rda": (
+        "cran/carData/3.0-5/data/Mroz.rda",
+        "591393ebece60b6c47bf80cf1b34085d98798ac52b39eb7d9b2fe779d91722ce",
+    ),
+    "BEPS.rda": (
+        "cran/carData/3.0-5/data/BEPS.rda",
+        "c35324eed347a72e72c35dd85c3e8f73da979e26e7c45f7c75143f2d1962c7fc",
+    ),
     **{f"batch{n}.dat": (f"{_GAS}/batch{n}.dat", sha256) for n, sha256 in _GAS_BATCHES.items()},
 }
 
@@ -86,6 +106,7 @@ class Table(NamedTuple):
     context: list[str]
     y: pd.Series
     part: np.ndarray
+    most_rows: int = 20_000
 
 
 def _table(
@@ -200,6 +221,34 @@ def arrests(paths: Paths) -> Table:
     return _table(x, ["year"], list(x.select_dtypes("category")), rows.released)
 
 
+def _classes(name: str, target: str, context: str, rows: int) -> Callable[[Paths], Table]:
+    """A table of which only so many rows train, so that the many others can test."""
+
+    def read(paths: Paths) -> Table:
+        x = _from_r(paths, name)
+        return _scarce(x.drop(columns=target), [context], x[target], rows)
+
+    return read
+
+
+def _scarce(x: pd.DataFrame, context: list[str], y: pd.Series, rows: int) -> Table:
+    labels, half = list(x.select_dtypes("category")), np.random.default_rng(0).random(len(x)) < 0.5
+    part = np.where(half, TEST, TRAIN)
+    return _table(x, context, labels, y.astype("category"), part)._replace(most_rows=rows)
+
+
+def fair_cuts(paths: Paths) -> Table:
+    rows = _from_r(paths, "diamonds")
+    return _scarce(rows.drop(columns="cut"), ["color", "clarity"], rows.cut == "Fair", 5000)
+
+
+def citations(paths: Paths) -> Table:
+    rows, context = _from_r(paths, "MplsStops"), ["neighborhood", "policePrecinct"]
+    x = rows[["lat", "long", "problem", "race", "gender", *context]]
+    x = x.assign(day=rows.date / 86_400, time=rows.date / 86_400 % 1)
+    return _scarce(x, context, rows.citationIssued.astype(object).eq("YES"), 5000)
+
+
 READERS: dict[str, Callable[[Paths], Table]] = {
     "bikes": bikes,
     "gas": gas,
@@ -213,9 +262,17 @@ READERS: dict[str, Callable[[Paths], Table]] = {
     "classrooms": classrooms,
     "vocabulary": vocabulary,
     "arrests": arrests,
+    "wells": _classes("Wells", "switch", "association", 90),
+    "appeals": _classes("Greene", "decision", "judge", 200),
+    "fair cuts": fair_cuts,
+    "titanic": _classes("TitanicSurvival", "survived", "passengerClass", 30),
+    "work": _classes("Mroz", "lfp", "wc", 100),
+    "votes": _classes("BEPS", "vote", "gender", 300),
+    "citations": citations,
 }
 # The estimators' defaults were chosen on these tables' validation rows, and on no other table.
-TUNED_ON = ("bikes", "gas", "schools", "police stops", "diamonds", "housing")
+TUNED_ON: tuple[str, ...] = ("bikes", "gas", "schools", "police stops", "diamonds", "housing")
+TUNED_ON += ("wells", "appeals", "fair cuts")
 
 
 class _Files(dict[str, Path]):

@@ -178,14 +178,16 @@ def suite(effort: Effort) -> Iterator[Row]:
             yield from compared(f"{regime}: {title}", own)
 
 
-def compared(case: str, runs: pd.DataFrame, against: str = "concat") -> Iterator[Row]:
+def compared(
+    case: str, runs: pd.DataFrame, against: str = "concat", error: str = "rmse"
+) -> Iterator[Row]:
     """Yield each model's error over a peer's: a geometric mean, paired by table and seed."""
     runs = runs.set_index(["table", "seed"])
     peer = runs[runs.model == against]
     for name, own in runs.groupby("model", sort=False):
-        gap = interval(np.log(own.rmse / peer.rmse).unstack().mean(skipna=False))
+        gap = interval(np.log(own[error] / peer[error]).unstack().mean(skipna=False))
         ratios = dict(zip(("error_ratio", "error_low", "error_high"), np.exp(gap[:3]), strict=True))
-        extras = {"rmse": own.rmse.mean(), **ratios, "diverged": gap.diverged}
+        extras = {error: own[error].mean(), **ratios, "diverged": gap.diverged}
         times = own.seconds / peer.seconds
         speed = own.seconds.sum() / peer.seconds.sum(), times.min(), times.max()
         yield Row(case, str(name), 1000 * own.seconds.mean(), *speed, own.parameters.mean(), extras)

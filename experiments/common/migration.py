@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .harness.names import DYNAMIC
+from .harness.names import DYNAMIC, FACTORED, RIVALS
 from .tables.cells import Numbers, usual_mark
 from .tables.reader import Table, find_column, read_rows
 
@@ -22,15 +22,21 @@ Rows = list[dict[str, str]]
 _WEIGHTS_PER_CLASS = 2049
 # What `film` was up to format 2.
 LATE_FILM = "film_after_activation"
+# Up to format 3, `compare` had networks of its own, on other inputs. Their names get this ending.
+EARLIER = "_0.3"
+_EARLIER_NETWORKS = (*RIVALS, *FACTORED)
+# A condition that is not saved: the fingerprint that the same data had in an older folder.
+FORMER_DATA = "former_data"
 
 
-def results(manifest: Saved, rows: Rows, flags: Mapping[str, Any]) -> tuple[Saved, Rows]:
-    """Return `experiment.json` and the rows of `results.csv` in format 3.
+def results(manifest: Saved, rows: Rows, ours: Saved, former: str | None) -> tuple[Saved, Rows]:
+    """Return `experiment.json` and the rows of `results.csv` in format 4.
 
-    The command's own `flags` stand in where none were recorded, so that none is blamed.
+    `ours` is the command's own manifest. Its flags stand in where none were recorded, so that none
+    is blamed.
     """
     if manifest["format"] == 1:
-        manifest, rows = _from_format_1(manifest, rows, flags)
+        manifest, rows = _from_format_1(manifest, rows, ours["flags"])
     if manifest["format"] == 2 and manifest["command"] != "bench":
         rows = [{**row, "model": LATE_FILM} if row["model"] == "film" else row for row in rows]
     if manifest["format"] == 2 and manifest["command"] == "geo100":
@@ -38,7 +44,16 @@ def results(manifest: Saved, rows: Rows, flags: Mapping[str, Any]) -> tuple[Save
         lists = ("context_scales", "learning_rates", "logistic_context_scales", "inverse_penalties")
         options = {name: value for name, value in manifest["options"].items() if name not in lists}
         manifest = {**manifest, "options": options}
-    return {**manifest, "format": 3}, rows
+    if manifest["format"] < 4 and manifest["command"] == "compare":
+        rows = [
+            {**row, "model": row["model"] + EARLIER * (row["model"] in _EARLIER_NETWORKS)}
+            for row in rows
+        ]
+        options = {name: value for name, value in manifest["options"].items() if name != "schedule"}
+        if options["data"] == former:
+            options["data"] = ours["options"]["data"]
+        manifest = {**manifest, "options": options}
+    return {**manifest, "format": 4}, rows
 
 
 def run_files(folder: Path, saved_format: int) -> None:
@@ -46,6 +61,9 @@ def run_files(folder: Path, saved_format: int) -> None:
     if saved_format < 3:
         for path in folder.glob("runs/film-*.npz"):
             path.rename(path.with_name(path.name.replace("film", LATE_FILM)))
+    for name in _EARLIER_NETWORKS if saved_format < 4 else ():
+        for path in folder.glob(f"runs/{name}-*.npz"):
+            path.rename(path.with_name(path.name.replace(name, name + EARLIER)))
 
 
 def _from_format_1(manifest: Saved, rows: Rows, flags: Mapping[str, Any]) -> tuple[Saved, Rows]:
@@ -88,10 +106,12 @@ def _name_plain_network(row: dict[str, str]) -> dict[str, str]:
 
 
 def preprocessing(saved: Saved, sources: Sequence[Table], encoding: str | None) -> Saved:
-    """Return `preprocessing.json` in format 2.
+    """Return `preprocessing.json` in format 3.
 
     Format 1 has no schema, so it is taken from `sources`: the new rows, and any context table.
     """
+    if saved["format"] < 3:
+        saved = {**saved, "by_role": True}
     if saved["format"] != 1:
         return saved
     features = [*saved["x"], *saved["context"]]
@@ -110,7 +130,7 @@ def preprocessing(saved: Saved, sources: Sequence[Table], encoding: str | None) 
             feature = next(each for each in features if each["column"] == names[name])
             decimal = found[name].mark("", usual * bool(found[name].ambiguous.any()))
             schema.setdefault(names[name], _column(feature, found[name], decimal))
-    return {**saved, "format": 2, "schema": schema, "missing": [], "encoding": "UTF-8"}
+    return {**saved, "schema": schema, "missing": [], "encoding": "UTF-8"}
 
 
 def _column(feature: Saved, numbers: Numbers, decimal: str) -> Saved:

@@ -62,6 +62,3 @@ class Boosting:
         own = len(self.problem.preprocessing.x)
         values = np.hstack([self.values[rows, :own], self.values[context_rows, own:]])
         return self.model.predict(self.encoder.transform(values))
-
-    def weights(self) -> list[np.ndarray]:
-        return []

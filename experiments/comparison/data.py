@@ -1,26 +1,22 @@
 """From a user's table and flags to fitted features, targets and a split."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from dynamic_kernels.sklearn.features import MAX_CATEGORIES, Feature, center_and_scale, fit_features
+from dynamic_kernels.sklearn.features import Feature, center_and_scale, fit_features
 
 from ..common.errors import InputError
 from ..common.tables.cells import MISSING
 from .labels import label, labels
 from .preprocessing import Preprocessing
 from .reading import Reading
-from .schema import FEW_VALUES
-from .settings import Options
 from .splits import Split, group_split, random_split, time_split
 
 MAX_ENCODED_CELLS = 250_000_000
 MAX_CLASSES = 200
 MAX_NUMBERED_CLASSES = 10
-MIN_ROWS_PER_CODE = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,11 +32,6 @@ class Problem:
     @property
     def metric(self) -> str:
         return "accuracy" if self.preprocessing.classes else "mae"
-
-    @cached_property
-    def inputs(self) -> list[np.ndarray]:
-        """A network's x and context for every row."""
-        return self.preprocessing.inputs(self.table)
 
     def scores(self, predictions: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Return each row's share of the metric: 100 or 0 for accuracy, or the absolute error."""
@@ -60,25 +51,25 @@ def problem_of(reading: Reading) -> Problem:
     else:
         split = time_split(reading.order)
 
+    y, classes, center, scale = _target(reading, split)
     context = {*options.context, *reading.joined}
-    features: list[Feature] = []
-    training = table.iloc[split.train]
-    for name in table.columns.drop([options.target, *options.ignore], errors="ignore"):
-        found = []
-        if not (reason := _unfair(name, reading)):
-            cells, kind = training[name], reading.schema[name].kind
-            cells = labels(cells) if kind == "category" else cells
-            most = MAX_CATEGORIES if name in context else np.inf
-            found = fit_features(cells, kind, most, MISSING)
-            if kind == "number" and name in options.context and name not in reading.joined:
-                found += _as_codes(cells, options, notes)
-            reason = "its training values are all alike, or labels that hardly recur"
+    names = table.columns.drop([options.target, *options.ignore], errors="ignore")
+    unfair = {name: _unfair(name, reading) for name in names}
+    kinds = {name: reading.schema[name].kind for name in names if not unfair[name]}
+    training = table.iloc[split.train].copy()
+    for name in (name for name in kinds if kinds[name] == "category"):
+        training[name] = labels(training[name])
+    # Under a group split no test row would have a known id.
+    ids = set() if method == "group" else {*options.context} - {*reading.joined, *options.numeric}
+    usual = y == np.bincount(y[split.train]).argmax() if classes else y
+    features = fit_features(training, kinds, usual[split.train], ids, MISSING)
+    for name in names:
+        found = [feature for feature in features if feature.column == name]
         if not found:
+            reason = unfair[name] or "its training values are all alike, or labels that never recur"
             notes.append(f"Did not use {name!r}: {reason}.")
         notes += [note for feature in found for note in _unknown(feature, table, split)]
-        features += found
 
-    y, classes, center, scale = _target(reading, split)
     preprocessing = Preprocessing(
         x=[feature for feature in features if feature.column not in context],
         context=[feature for feature in features if feature.column in context],
@@ -112,31 +103,17 @@ def _unfair(name: str, reading: Reading) -> str:
     return "it only numbers the rows" if counts and cells.iloc[0] % 1 == 0 else ""
 
 
-def _as_codes(cells: pd.Series, options: Options, notes: list[str]) -> list[Feature]:
-    """Return a category too for whole numbers that recur as labels do, such as store numbers."""
-    if options.split[0] == "group" or cells.name in options.numeric or (cells % 1 > 0).any():
-        return []
-    if 2 < (count := cells.nunique()) <= len(cells) / MIN_ROWS_PER_CODE:
-        return fit_features(cells, "category", MAX_CATEGORIES)
-    if count > FEW_VALUES:
-        notes.append(f"Read {cells.name!r} as a quantity. If it holds ids, use --categorical.")
-    return []
-
-
 def _unknown(feature: Feature, table: pd.DataFrame, split: Split) -> list[str]:
     """Count the held-out rows whose label tells a model nothing."""
-    if feature.part or not feature.categories:
+    if feature.part or feature.ordered or not feature.categories:
         return []
-    held_out = np.concatenate([split.validation, split.test])
-    names = labels(table[feature.column])
-    unseen = ~names.iloc[held_out].isin(names.iloc[split.train]).to_numpy()
-    rare = ~names.iloc[held_out].isin(feature.categories).to_numpy() & ~unseen
-    return [
-        f"In {feature.column!r}, {rows.sum():,} validation and test row(s) ({rows.mean():.1%}) "
-        f"have a label {which}."
-        for which, rows in [("that training never saw", unseen), ("too rare to learn", rare)]
-        if rows.any()
-    ]
+    held_out = table[feature.column].iloc[np.concatenate([split.validation, split.test])]
+    unseen = ~labels(held_out).isin(feature.categories)
+    note = (
+        f"In {feature.column!r}, {unseen.sum():,} validation and test row(s) ({unseen.mean():.1%}) "
+        "have a label that training never saw."
+    )
+    return [note] if unseen.any() else []
 
 
 def _metric(reading: Reading) -> str:
@@ -183,11 +160,9 @@ def _check_features(preprocessing: Preprocessing, rows: int, notes: list[str]) -
         raise InputError(f"no context column is usable.{reasons}")
     if not preprocessing.x:
         raise InputError(f"no input column is left besides the target and the context.{reasons}")
-    features = [*preprocessing.x, *preprocessing.context]
-    width = sum(feature.width for feature in features)
-    if rows * width > MAX_ENCODED_CELLS:
-        widest = max(features, key=lambda feature: feature.width)
+    columns = sum(feature.width for feature in (*preprocessing.x, *preprocessing.context))
+    if rows * columns > MAX_ENCODED_CELLS:
         raise InputError(
-            f"{rows:,} rows of {width:,} encoded columns pass the limit of {MAX_ENCODED_CELLS:,} "
-            f"cells; use fewer rows, or --ignore columns ({widest.column!r} takes {widest.width:,})"
+            f"{rows:,} rows of {columns:,} inputs pass the limit of {MAX_ENCODED_CELLS:,} cells; "
+            "use fewer rows, or --ignore columns"
         )

@@ -39,7 +39,7 @@ def _columns(features: Sequence[Feature], schema: Mapping[str, Column]) -> str:
     for feature in features:
         meaning = _meaning(schema[feature.column])
         if feature.categories and not feature.part:
-            meaning = f"{len(feature.categories):,} categories" + ", embedded" * feature.embedded
+            meaning = f"{len(feature.categories):,} categories"
         meanings.setdefault(feature.column, []).append(meaning)
     names = [f"{name} ({' and '.join(dict.fromkeys(found))})" for name, found in meanings.items()]
     rest = len(names) - MAX_LISTED

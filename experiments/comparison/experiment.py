@@ -1,11 +1,15 @@
 """Train every model, keep each run's scores, and save the best network."""
 
-from dataclasses import asdict
+import contextlib
+import shutil
+import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from ..common import migration
 from ..common.errors import InputError
 from ..common.files import read_arrays, replacing
 from ..common.harness import runner
@@ -13,21 +17,30 @@ from ..common.harness.store import RESULTS
 from . import networks, report
 from .boosting import Boosting
 from .data import Problem
-from .settings import BOOSTING, MODEL_FILE, MODELS, NETWORKS, PREPROCESSING_FILE, Options
+from .preprocessing import Preprocessing
+from .settings import (
+    BOOSTING,
+    EPOCHS,
+    MODEL_FILE,
+    MODELS,
+    NETWORKS,
+    PREPROCESSING_FILE,
+    QUICK_EPOCHS,
+    Options,
+)
 from .verdict import Outcome, best
 
 
 def run(options: Options, problem: Problem) -> None:
     """Run what `--out` does not hold yet, then write the report and the best network there."""
-    epochs = options.epochs or (networks.QUICK_EPOCHS if options.quick else networks.EPOCHS)
-    schedule = networks.schedule_for(problem, epochs)
+    epochs = options.epochs or (QUICK_EPOCHS if options.quick else EPOCHS)
     split, metric = problem.split, problem.metric
     shuffled = np.random.default_rng(options.seed).permutation(split.test)
 
     def learner(name: str) -> networks.Network | Boosting:
         if name in BOOSTING:
             return Boosting(problem, with_context=name == "boosting")
-        return networks.Network(name, problem, schedule)
+        return networks.Network(name, problem, epochs)
 
     def measure(run: runner.Run) -> dict[str, float]:
         model = runner.reused(learner, run.model)
@@ -38,7 +51,9 @@ def run(options: Options, problem: Problem) -> None:
 
         test = scores(split.test, split.test)
         with replacing(_run_file(options.out, run.model, run.seed)) as path:
-            np.savez(path, *model.weights(), test=test, shuffled=scores(split.test, shuffled))
+            np.savez(path, test=test, shuffled=scores(split.test, shuffled))
+        if isinstance(model, networks.Network):
+            model.save(_run_file(options.out, run.model, run.seed).with_suffix(".keras"))
         validation = scores(split.validation, split.validation)
         return {metric: test.mean(), f"validation_{metric}": validation.mean(), **details}
 
@@ -50,9 +65,9 @@ def run(options: Options, problem: Problem) -> None:
     ]
     conditions = {
         "metric": metric,
-        "data": runner.fingerprint(*problem.inputs, problem.y),
+        "data": _fingerprint(problem, problem.preprocessing),
+        migration.FORMER_DATA: _former_fingerprint(problem, options.out),
         "split": runner.fingerprint(split.train, split.validation, split.clusters),
-        "schedule": asdict(schedule),
     }
     results = runner.run_grid(options, runs, measure, conditions)
     sound = results[np.isfinite(results[[metric, f"validation_{metric}"]]).all(axis=1)]
@@ -68,17 +83,30 @@ def run(options: Options, problem: Problem) -> None:
     report.write(options, problem, outcomes, results, diverged, saved)
 
 
+def _fingerprint(problem: Problem, fitted: Preprocessing) -> str:
+    roles = [] if fitted.by_role else [[feature.column for feature in fitted.context]]
+    return runner.fingerprint(*fitted.inputs(problem.table), problem.y, *roles)
+
+
+def _former_fingerprint(problem: Problem, folder: Path) -> str | None:
+    """That of this table in a folder whose network encodes it in an earlier way."""
+    with contextlib.suppress(OSError, KeyError, ValueError):
+        fitted = Preprocessing.load(folder / PREPROCESSING_FILE, problem.table)
+        if fitted.by_role:
+            return _fingerprint(problem, replace(fitted, schema=problem.preprocessing.schema))
+    return None
+
+
 def _run_file(folder: Path, model: str, seed: int) -> Path:
     return folder / "runs" / f"{model}-{seed}.npz"
 
 
-def _saved(folder: Path, model: str, seed: int) -> dict[str, np.ndarray]:
-    advice = f"delete the line for {model} with seed {seed} from {RESULTS} to train it again"
-    return read_arrays(_run_file(folder, model, seed), advice)
+def _advice(model: str, seed: int) -> str:
+    return f"delete the line for {model} with seed {seed} from {RESULTS} to train it again"
 
 
 def _outcome(folder: Path, name: str, rows: pd.DataFrame, metric: str) -> Outcome:
-    saved = [_saved(folder, name, seed) for seed in rows.seed]
+    saved = [read_arrays(_run_file(folder, name, seed), _advice(name, seed)) for seed in rows.seed]
     test, shuffled = (np.array([run[part] for run in saved]) for part in ("test", "shuffled"))
     return Outcome(name, rows[f"validation_{metric}"].mean(), test, shuffled)
 
@@ -87,15 +115,15 @@ def _save_best_network(
     problem: Problem, outcomes: list[Outcome], results: pd.DataFrame, folder: Path
 ) -> tuple[str, int] | None:
     """Save the best seed of the best kind of network, both by validation, and name them."""
-    winner = best(outcomes, NETWORKS, problem.metric)
+    winner = best([each for each in outcomes if each.name in NETWORKS], NETWORKS, problem.metric)
     if winner is None:
         return None
     scores = results[results.model == winner.name].set_index("seed")[f"validation_{problem.metric}"]
     seed = int(scores.idxmax() if problem.metric == "accuracy" else scores.idxmin())
-    model = networks.build(winner.name, networks.sizes_of(problem))
-    saved = _saved(folder, winner.name, seed)
-    model.set_weights([saved[f"arr_{index}"] for index in range(len(model.weights))])
+    trained = _run_file(folder, winner.name, seed).with_suffix(".keras")
+    if not zipfile.is_zipfile(trained):
+        raise InputError(f"{trained} is missing or damaged: {_advice(winner.name, seed)}")
     with replacing(folder / MODEL_FILE) as first, replacing(folder / PREPROCESSING_FILE) as second:
-        model.save(first)
-        problem.preprocessing.save(second)
+        shutil.copyfile(trained, first)
+        problem.preprocessing.for_network(winner.name).save(second)
     return winner.name, seed

@@ -50,7 +50,7 @@ def predict(
     if not fitted.classes:
         return pd.DataFrame({fitted.target: fitted.decode(outputs)}, index)
     names = [f"p({name})" for name in fitted.classes]
-    predictions = pd.DataFrame(softmax(outputs, axis=1), index, names)
+    predictions = pd.DataFrame(softmax(outputs, 1) if fitted.by_role else outputs, index, names)
     predictions.insert(0, fitted.target, fitted.typed_classes()[fitted.decode(outputs)])
     return predictions
 

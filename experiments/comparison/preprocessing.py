@@ -2,13 +2,13 @@
 
 import contextlib
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from dynamic_kernels.sklearn.features import Feature, encode
+from dynamic_kernels.sklearn.features import Feature, network_inputs
 
 from ..common import migration
 from ..common.errors import InputError
@@ -16,12 +16,15 @@ from ..common.tables.reader import Table
 from .labels import as_trained
 from .schema import Column
 
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """A network predicts the logits of `classes` or, with none, (target - center) / scale."""
+    """A network predicts the probabilities of `classes` or, with none, (target - center) / scale.
+
+    One that was saved `by_role` takes `[x, context]`, and gives logits.
+    """
 
     x: list[Feature]
     context: list[Feature]
@@ -33,6 +36,10 @@ class Preprocessing:
     schema: dict[str, Column]
     missing: list[str]
     encoding: str
+    by_role: bool = False
+
+    def for_network(self, name: str) -> "Preprocessing":
+        return replace(self, context=[]) if name == "x" else self
 
     @property
     def columns(self) -> list[str]:
@@ -66,7 +73,10 @@ class Preprocessing:
 
     def inputs(self, table: pd.DataFrame) -> list[np.ndarray]:
         table = self.labelled(table)
-        return [encode(self.x, table), encode(self.context, table)]
+        if not self.by_role:
+            return network_inputs([*self.x, *self.context], table)
+        sides = self.x, self.context
+        return [np.hstack([f.encode(table) for f in side], dtype="float32") for side in sides]
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         """Turn a network's outputs into positions in `classes`, or into the target's units."""

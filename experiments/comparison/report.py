@@ -83,7 +83,7 @@ def _plot(judge: Judge, outcomes: Sequence[Outcome], label: str) -> Figure:
     legend = {}
     for place, outcome in enumerate(outcomes):
         score = judge.score(outcome.test)
-        blind = outcome.name in WITHOUT_CONTEXT
+        blind = outcome.kind in WITHOUT_CONTEXT
         color = "tab:gray" if blind else "tab:blue"
         ax.hlines(place, score.low, score.high, color)
         (dot,) = ax.plot(score.mean, place, "s" if blind else "o", color=color)

@@ -186,10 +186,11 @@ def _dates(cells: pd.Series, numbers: Numbers, given: str) -> tuple[Column, pd.S
     pattern = given if fits else date_format(cells, given)
     column = Column("date", date_format=pattern)
     dates = column.read(cells)
-    if not dates.dt.year.between(*DOUBTFUL_YEARS).any():
+    instants = pd.to_datetime(dates, utc=True)
+    if not instants.dt.year.between(*DOUBTFUL_YEARS).any():
         return column, dates
     # The century turns in the middle of the longest run of years that no cell has.
-    years = np.unique(dates.dropna().dt.year % 100)
+    years = np.unique(instants.dropna().dt.year % 100)
     gaps = np.diff([*years, years[0] + 100])
     turned = replace(column, first_year=1900 + int(years[gaps.argmax()] + gaps.max() // 2) % 100)
     if (turned_dates := turned.read(cells)).equals(dates):

@@ -12,6 +12,8 @@ BOOSTING = ("boosting_x", "boosting")
 MODELS = NETWORKS + BOOSTING
 WITHOUT_CONTEXT = ("x", "boosting_x")
 
+EPOCHS, QUICK_EPOCHS = 30, 10
+
 MODEL_FILE = "model.keras"
 PREPROCESSING_FILE = "preprocessing.json"
 

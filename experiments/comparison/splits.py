@@ -39,7 +39,8 @@ def group_split(groups: pd.Series, seed: int) -> Split:
 
 def time_split(times: pd.Series) -> Split:
     """Train on the earliest rows and test on the latest, keeping each moment's rows together."""
-    moments, _ = pd.factorize(times, sort=True)
+    instants = pd.to_datetime(times, utc=True) if times.dtype == object else times
+    moments, _ = pd.factorize(instants, sort=True)
     split = _cut(moments, f"column {times.name!r}")
     # Errors close in time resemble each other, so whole stretches of time count as one draw.
     elapsed = split.clusters - split.clusters.min()

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..common.harness.names import FACTORED
+from ..common.migration import EARLIER
 from ..common.reports.intervals import Interval, over_rows
 from .settings import WITHOUT_CONTEXT
 
@@ -20,16 +21,21 @@ class Outcome:
     test: np.ndarray
     shuffled: np.ndarray
 
+    @property
+    def kind(self) -> str:
+        """The name, without the mark of an earlier release's network."""
+        return self.name.removesuffix(EARLIER)
+
 
 def best(outcomes: Sequence[Outcome], names: Collection[str], metric: str) -> Outcome | None:
     """Return the one of `names` with the best validation score. The first wins a tie."""
     choose = max if metric == "accuracy" else min
-    candidates = [outcome for outcome in outcomes if outcome.name in names]
+    candidates = [outcome for outcome in outcomes if outcome.kind in names]
     return choose(candidates, key=lambda outcome: outcome.validation, default=None)
 
 
 def _others(outcomes: Sequence[Outcome], names: Collection[str]) -> set[str]:
-    return {outcome.name for outcome in outcomes} - set(names)
+    return {outcome.kind for outcome in outcomes} - set(names)
 
 
 @dataclass(frozen=True)

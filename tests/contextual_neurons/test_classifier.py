@@ -116,7 +116,9 @@ def test_the_keras_model_can_be_saved(tmp_path):
 
 def test_rdfa_draws_every_order_equally_often():
     # One neuron never stops, so it ends on one of the six pairs of its four inputs.
-    fitted = classifier(hidden_units=1, attention="rdfa", window=2, threshold=np.inf)
+    fitted = classifier(
+        hidden_units=1, attention="rdfa", window=2, threshold=np.inf, num_groups=4, use_bias=False
+    )
     fitted.fit(SCALED[:, :4], Y == 0)
     fitted.coefs_[0][:, 0], fitted.coefs_[1][0] = [0.1, 0.2, 0.4, 0.8], [-1, 1]
     scores = fitted.decision_function(1 + 1e-4 * normal(3000, 4))

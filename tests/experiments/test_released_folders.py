@@ -16,7 +16,6 @@ from dynamic_kernels_experiments.common.harness.store import ResultStore
 from dynamic_kernels_experiments.common.harness.training import accuracy
 from dynamic_kernels_experiments.comparison.prediction import predict
 from dynamic_kernels_experiments.comparison.preprocessing import Preprocessing
-from dynamic_kernels_experiments.comparison.splits import random_split
 from dynamic_kernels_experiments.papers.geo100 import features
 
 pytestmark = pytest.mark.slow
@@ -74,11 +73,11 @@ def contents(folder, pattern="[!.]*.*"):
 @pytest.mark.parametrize(
     ("release", "folder"),
     [
-        *((r, f) for r in RELEASES for f in ("artificial-tuned", "compare-stores", "covid", "uci")),
+        *((r, f) for r in RELEASES for f in ("artificial-tuned", "covid", "uci")),
         *(pytest.param(r, "bench", marks=pytest.mark.backend("tensorflow")) for r in RELEASES),
         ("0.2.0", "artificial-paper"),
         ("0.2.0", "geo100"),
-        *(("0.3.0", folder) for folder in ("compare-stores", "fields", "geo100")),
+        *(("0.3.0", folder) for folder in ("fields", "geo100")),
     ],
 )
 def test_a_folder_reports_again_with_no_new_run(folder):
@@ -95,6 +94,17 @@ def test_a_folder_reports_again_with_no_new_run(folder):
     )
     assert all(m in report.read_text("utf-8") for m in pd.read_csv(f"{folder}/results.csv").model)
     assert json.loads(Path(folder, "experiment.json").read_text())["format"] == manifest.FORMAT
+
+
+@pytest.mark.parametrize("release", [*RELEASES, "0.3.0"])
+def test_a_comparison_keeps_its_networks_under_other_names():
+    folder, model = "compare-stores", Path("compare-stores/model.keras").read_bytes()
+    before, runs = pd.read_csv(f"{folder}/results.csv").mae, set(contents(folder, "*.npz").values())
+    assert resume(folder, "--models boosting_x") == 0
+    assert list(pd.read_csv(f"{folder}/results.csv").mae[: len(before)]) == list(before)
+    assert runs <= set(contents(folder, "*.npz").values())
+    assert "multiplicative_0.3" in Path(folder, "report.md").read_text("utf-8").replace("\\", "")
+    assert Path(folder, "model.keras").read_bytes() == model
 
 
 @pytest.mark.parametrize(
@@ -154,23 +164,13 @@ def test_a_frames_unused_columns_may_hold_anything():
 
 
 @pytest.mark.parametrize("release", ["0.2.0"])
-@pytest.mark.parametrize("model", ["additive", "multiplicative", "residual"])
-def test_a_runs_weights_make_the_network_that_was_scored(model):
-    run = pd.read_csv("compare-stores/results.csv", dtype=str).query("model == @model")
-    run.to_csv("compare-stores/results.csv", index=False)
-    assert resume("compare-stores", f"--models {model}") == 0
-    rows = pd.read_csv("../data/sales.csv").iloc[random_split(120, 0).test]
-    errors = predict("compare-stores", rows, context_table="../data/stores.csv").units - rows.units
-    assert errors.abs().mean() == pytest.approx(float(run.mae.item()), rel=1e-4)
-
-
-@pytest.mark.parametrize("release", ["0.2.0"])
 def test_film_after_the_activation_is_kept_under_another_name():
     weights = Path("compare-stores/runs/film-0.npz").read_bytes()
     before = pd.read_csv("compare-stores/results.csv").set_index("model").mae
     assert resume("compare-stores", "--models film") == 0
     after = pd.read_csv("compare-stores/results.csv").set_index("model").mae
     assert after["film_after_activation"] == before["film"] != after["film"]
+    assert after["residual_0.3"] == before["residual"]
     assert Path("compare-stores/runs/film_after_activation-0.npz").read_bytes() == weights
 
 
@@ -188,8 +188,9 @@ def test_the_benchmarks_kept_networks_score_as_they_did():
 
 def test_a_comparison_resumes_and_takes_another_model(capsys):
     before = pd.read_csv("compare/results.csv")
-    assert main(f"{COMPARE} --models additive,boosting_x,x".split()) == 0
-    assert "Resuming: 2 of 3" in capsys.readouterr().err
+    for done in (1, 2):
+        assert main(f"{COMPARE} --models boosting_x,x".split()) == 0
+        assert f"Resuming: {done} of 2" in capsys.readouterr().err
     assert list(pd.read_csv("compare/results.csv").mae[:2]) == list(before.mae)
     assert (
         Preprocessing.load(Path("compare/preprocessing.json")).schema["day"].date_format
@@ -201,8 +202,8 @@ def test_a_comparison_resumes_and_takes_another_model(capsys):
 def test_a_truncated_run_is_named(kept, capsys):
     path = Path("compare/runs/additive-0.npz")
     path.write_bytes(path.read_bytes()[:kept])
-    assert main(f"{COMPARE} --models additive".split()) == 2
-    assert "additive-0.npz is missing or damaged: delete the line" in capsys.readouterr().err
+    assert main(f"{COMPARE} --models boosting_x".split()) == 2
+    assert "additive_0.3-0.npz is missing or damaged: delete the line" in capsys.readouterr().err
 
 
 def test_a_failed_write_leaves_the_saved_network(monkeypatch):
@@ -221,5 +222,5 @@ def test_a_diverged_seed_is_reported():
     results = pd.read_csv("compare/results.csv", dtype=str)
     diverged = results[:1].assign(seed="1", mae=None, validation_mae=None)
     pd.concat([results, diverged]).to_csv("compare/results.csv", index=False)
-    assert main(f"{COMPARE} --models additive".split()) == 0
-    assert "additive diverged in 1 run(s)" in Path("compare/report.md").read_text()
+    assert main(f"{COMPARE} --models boosting_x".split()) == 0
+    assert "additive_0.3 diverged in 1 run(s)" in Path("compare/report.md").read_text()

@@ -330,6 +330,7 @@ def test_numbers_written_by_pandas_come_back_exactly(tmp_path_factory, numbers, 
 )
 def test_date_spellings(cells):
     dates = parse_dates(pd.Series([*cells, np.nan, "N/A", "9999-12-31"]))
+    dates = pd.to_datetime(dates, utc=True).dt.tz_localize(None)
     assert dates.tolist() == [pd.Timestamp(2024, 1, 31), pd.Timestamp(2024, 2, 1), *[pd.NaT] * 3]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from .options import Options
 
-FORMAT = 3
+FORMAT = 4
 # The common flags that change a run's result, and so cannot differ within one folder.
 RESULT_FLAGS = ("recipe", "epochs", "quick", "validation", "mixed_precision")
 

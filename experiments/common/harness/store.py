@@ -28,6 +28,8 @@ class ResultStore:
 
     def __init__(self, options: Options, conditions: Mapping[str, Any]) -> None:
         self.folder, self._options = options.out, options
+        conditions = dict(conditions)
+        self._former_data = conditions.pop(migration.FORMER_DATA, None)
         self._manifest = manifest.describe(options, conditions)
         self._rows: list[dict[str, str]] = []
         self._keys: dict[tuple[str, ...], set[tuple[Any, ...]]] = {}
@@ -95,7 +97,7 @@ class ResultStore:
         """Take the folder's rows. Nothing is written unless they pass every check."""
         saved_format = theirs["format"]
         try:
-            theirs, self._rows = migration.results(theirs, rows, self._manifest["flags"])
+            theirs, self._rows = migration.results(theirs, rows, self._manifest, self._former_data)
             change = manifest.difference(theirs, self._manifest, self._options)
             lost = [name for name in theirs["columns"] if rows and name not in rows[0]]
         except (KeyError, TypeError, AttributeError):

@@ -168,19 +168,24 @@ def date_format(cells: pd.Series, given: str = "") -> str:
 
 
 def parse_dates(cells: pd.Series, pattern: str = "", first_year: int = PIVOT_YEAR) -> pd.Series:
-    """Return times in UTC, with NaT for missing. Two-digit years count up from `first_year`."""
+    """Return times, with NaT for missing. Two-digit years count up from `first_year`.
+
+    If any has a zone, they are time stamps that each keep their own offset.
+    """
     codes, values = distinct(cells)
     order = pattern if "%d" in pattern and "%m" in pattern else date_format(cells)
-    dates = np.zeros(len(values), "datetime64[us]")
+    dates = np.empty(len(values), object)
     for position, cell in enumerate(values):
         try:
             stamp, short = _date(cell, pattern, order)
             year = first_year + (stamp.year - first_year) % 100
-            dates[position] = (stamp.replace(year=year) if short else stamp).to_datetime64()
+            dates[position] = stamp.replace(year=year) if short else stamp
         except (ValueError, OverflowError):
             fault = f"dates like {pattern or '2024-01-31'}, but {_locate(cells, codes == position)}"
             raise UnclearError(f"column {cells.name!r} should hold {fault}", "date") from None
-    return pd.Series(dates[codes], cells.index, name=cells.name)
+    if not any(stamp.tzinfo for stamp in dates):
+        dates = np.array([stamp.to_datetime64() for stamp in dates], "datetime64[us]")
+    return pd.Series(dates[codes], cells.index, dates.dtype, cells.name)
 
 
 def _date(cell: object, pattern: str, order: str) -> tuple[pd.Timestamp, bool]:

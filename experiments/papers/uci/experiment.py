@@ -146,6 +146,7 @@ def score(data: Dataset, candidate: Candidate, seed: int, protocol: Protocol) ->
         classifier = ContextualMLPClassifier(
             HIDDEN_UNITS,
             **candidate._asdict(),
+            use_bias=False,
             contextual_output=protocol.contextual_output,
             max_iter=protocol.epochs,
             regroup_every=min(REGROUP_EVERY, max(protocol.epochs // 4, 1)),

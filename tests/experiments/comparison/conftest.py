@@ -9,6 +9,11 @@ def problem_for(options):
     return data.problem_of(reading.read(options))
 
 
+def inputs_of(problem):
+    """The numbers and the ids, without the zeros that each starts with."""
+    return [side[:, 1:] for side in problem.preprocessing.inputs(problem.table)]
+
+
 def make_sales(rows=400):
     """The price pushes sales up in the north and down in the south; the manager does nothing."""
     rng = np.random.default_rng(0)

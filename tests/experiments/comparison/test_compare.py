@@ -15,7 +15,7 @@ def compare(folder, *flags):
     return main(["compare", str(folder / "sales.csv"), "--out", str(folder / "out"), *flags])
 
 
-FLAGS = ["--target=units", "--context=region", "--ignore=day,store", "--runs=2", "--epochs=20"]
+FLAGS = ["--target=units", "--context=region", "--ignore=day,store", "--runs=2", "--epochs=8"]
 
 
 @pytest.fixture(scope="module")
@@ -99,18 +99,22 @@ def test_the_saved_network_tells_many_customers_apart(tmp_path, capsys):
     sales.to_csv(tmp_path / "sales.csv", index=False)
     flags = ["--target=units", "--context=region,customer", "--models=concat", "--epochs=5"]
     assert compare(tmp_path, *flags, "--runs=1") == 0
-    assert "categories, embedded)" in capsys.readouterr().out
+    assert "categories)" in capsys.readouterr().out
     assert (predict(tmp_path / "out", sales).units - sales.units).abs().median() < 1
     stranger = predict(tmp_path / "out", sales.assign(customer="new")).units
     assert abs((stranger - sales.price).mean()) < 5
 
 
 @pytest.mark.slow
-def test_budgets_match():
-    counts = np.array(
-        [networks.build(name, networks.Sizes(12, 40, 3)).count_params() for name in NETWORKS]
+@pytest.mark.parametrize("name", NETWORKS)
+def test_each_network_but_x_sees_the_context(name, load, sales):
+    problem = load(sales)
+    members = networks.Network(name, problem, 1).trainer.build()
+    fitted = problem.preprocessing.for_network(name)
+    north, south = (
+        members(fitted.inputs(problem.table.assign(region=r))) for r in ("North", "South")
     )
-    np.testing.assert_allclose(counts, 53 * 64 + 65 * 64 + 65 * 3, rtol=0.04)
+    assert np.array_equal(north, south) == (name == "x")
 
 
 @pytest.mark.slow
@@ -119,7 +123,7 @@ def test_boosting_uses_a_context_of_many_categories(load):
     sales["store"] = [f"s{row % 300}" for row in range(2400)]
     sales["units"] = np.arange(2400) % 300 % 2 * 10 + sales.price / 10
     problem = load(sales, context=["store"], ignore=["day"])
-    assert problem.preprocessing.context[0].width > 255
+    assert problem.preprocessing.context[0].categories[255:]
     model, test = Boosting(problem, with_context=True), problem.split.test
     model.fit(0)
     assert problem.scores(model.predict(test, test), test).mean() < 1

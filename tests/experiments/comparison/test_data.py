@@ -6,7 +6,7 @@ from dynamic_kernels_experiments.comparison import data
 from dynamic_kernels_experiments.comparison.preprocessing import Preprocessing
 from dynamic_kernels_experiments.comparison.settings import Options
 
-from .conftest import make_sales, problem_for
+from .conftest import inputs_of, make_sales, problem_for
 
 
 def columns(features):
@@ -17,10 +17,10 @@ def test_columns_get_their_roles_and_gaps_become_finite_inputs(load, sales):
     problem = load(sales, ignore=["Manager"])
     assert columns(problem.preprocessing.x) == ["day", "store", "price", "rain"]
     assert columns(problem.preprocessing.context) == ["region"]
-    x, context = problem.inputs
+    x, ids = inputs_of(problem)
     assert np.isfinite(x).all()
     np.testing.assert_array_equal(x[:, -1], sales.rain.isna())
-    np.testing.assert_array_equal(context, pd.get_dummies(sales.region))
+    np.testing.assert_array_equal(ids[:, -1], 1 + (sales.region == "South"))
 
 
 @pytest.mark.parametrize("split", [("random", ""), ("time", "day"), ("group", "store")])
@@ -31,7 +31,7 @@ def test_held_out_rows_shape_no_preprocessing(load, sales, split):
     sales.loc[held_out, ["price", "units", "region", "rain"]] = [1e6, -1e6, "West", np.nan]
     after = load(sales, split=split)
     assert after.preprocessing == before.preprocessing
-    assert not after.inputs[1][held_out].any()
+    assert not inputs_of(after)[1][held_out, -1].any()
 
 
 def test_a_time_split_tests_on_the_future(load, sales):
@@ -62,7 +62,9 @@ def test_a_european_spreadsheet_gives_the_same_problem(load, sales, tmp_path):
     content = sales.rename(columns=str.title).to_csv(sep=";", decimal=",", index=False)
     (tmp_path / "messy.csv").write_text(f"\ufeffSales;;\n\n{content};;;;;;\n", encoding="utf-8")
     messy = problem_for(Options(table=tmp_path / "messy.csv", target="units", context=["region"]))
-    for ours, theirs in zip([*messy.inputs, messy.y], [*clean.inputs, clean.y], strict=True):
+    for ours, theirs in zip(
+        [*inputs_of(messy), messy.y], [*inputs_of(clean), clean.y], strict=True
+    ):
         np.testing.assert_array_equal(ours, theirs)
     assert "messy.csv: left out 2 empty row(s)." in messy.notes
 
@@ -118,7 +120,7 @@ def test_a_column_may_have_any_name(load, sales):
 def test_a_context_of_many_ids_is_one_input_and_new_ids_are_counted(load):
     sales = make_sales(6000).assign(region=[f"c{row // 2}" for row in range(6000)])
     problem = load(sales)
-    split, context = problem.split, problem.inputs[1]
+    split, context = problem.split, inputs_of(problem)[1][:, -1:]
     seen = sales.region.isin(sales.region[split.train])
     assert context.shape == (6000, 1)
     np.testing.assert_array_equal(context[:, 0] > 0, seen)
@@ -129,19 +131,26 @@ def test_a_context_of_many_ids_is_one_input_and_new_ids_are_counted(load):
     )
 
 
-def test_labels_too_rare_for_a_column_are_counted(load, sales):
-    sales["region"] = [f"c{row // 4}" for row in range(400)]
-    problem = load(sales)
-    held_out = [*problem.split.validation, *problem.split.test]
-    notes = [note for note in problem.notes if "have a label" in note]
-    assert "too rare" in notes[-1]
-    unknown = (problem.inputs[1][held_out] == 0).all(axis=1).sum()
-    assert sum(int(note.split()[2]) for note in notes) == unknown
+def test_times_with_a_zone_give_their_local_hours(load, sales):
+    clock = pd.date_range("2024-03-01 06:00", periods=400, freq="12h")
+    zoned = load(sales.assign(day=clock.tz_localize("Europe/Paris")), split=("time", "day"))
+    plain = load(sales.assign(day=clock), split=("time", "day"))
+    for ours, theirs in zip(inputs_of(zoned), inputs_of(plain), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-6)
+
+
+def test_a_later_year_counts_as_the_last_and_rounding_as_constant(load, sales):
+    rounded = 14.62 + 1e-12 * np.arange(400)
+    sales = sales.assign(year=2000 + np.arange(400) // 20, tax=rounded)
+    problem = load(sales, context=["year"], split=("time", "year"))
+    ids = inputs_of(problem)[1][:, -1]
+    assert set(ids[problem.split.test]) == {ids[problem.split.train].max()}
+    assert "tax" not in columns(problem.preprocessing.x)
 
 
 def test_numbers_as_categories(load, sales):
     widths = [feature.width for feature in load(sales, context=["store"]).preprocessing.context]
-    assert widths == [1, 12]
+    assert widths == [1, 1]
     (store,) = load(sales, context=["store"], categorical=["store"]).preprocessing.context
     assert set(store.categories) == {str(number) for number in range(1, 13)}
 
@@ -198,8 +207,8 @@ def test_a_stray_word_among_numbers_is_refused_unless_its_column_is_ignored(load
 def test_size_limits(load, sales, monkeypatch):
     with pytest.raises(InputError, match="at least 50"):
         load(sales[:49])
-    monkeypatch.setattr(data, "MAX_ENCODED_CELLS", 4_000)
-    with pytest.raises(InputError, match="limit of 4,000 cells"):
+    monkeypatch.setattr(data, "MAX_ENCODED_CELLS", 2_000)
+    with pytest.raises(InputError, match="limit of 2,000 cells"):
         load(sales)
 
 

@@ -11,7 +11,7 @@ from dynamic_kernels_experiments.comparison.description import describe
 from dynamic_kernels_experiments.comparison.preprocessing import Preprocessing
 from dynamic_kernels_experiments.comparison.settings import Options
 
-from .conftest import problem_for
+from .conftest import inputs_of, problem_for
 
 ROWS = 120
 COUNTS = [3 + 7 * row for row in range(ROWS)]
@@ -67,7 +67,7 @@ def test_a_class_that_may_be_a_gap_is_pointed_out(load):
 
 
 def test_the_spelling_of_a_gap_among_labels_changes_no_input(load):
-    empty, marked = (load({"v": ["a", "z", gap]}).inputs[0] for gap in ("", "NA"))
+    empty, marked = (inputs_of(load({"v": ["a", "z", gap]}))[1] for gap in ("", "NA"))
     np.testing.assert_array_equal(empty, marked)
 
 
@@ -104,7 +104,7 @@ def test_numbers_become_labels_only_with_a_note(load, cells, note):
 def test_a_reading_that_may_surprise_has_a_note(load, cells, note):
     problem = load({"v": cells})
     assert note in problem.notes[0]
-    assert np.isfinite(problem.inputs[0]).all()
+    assert np.isfinite(inputs_of(problem)[0]).all()
 
 
 @pytest.mark.parametrize("pattern", ["{:05}", "PLN {}"])
@@ -214,7 +214,7 @@ def test_true_and_false_are_one_and_zero(load, trained, given):
     problem = load({"v": trained}, categorical=["v"])
     fitted = problem.preprocessing
     rows = fitted.read(pd.DataFrame({"region": ["n", "s"], "x": [5, 1], "v": given}))
-    np.testing.assert_array_equal(fitted.inputs(rows)[0], problem.inputs[0][:2])
+    np.testing.assert_array_equal(fitted.inputs(rows)[0], fitted.inputs(problem.table)[0][:2])
 
 
 @pytest.mark.parametrize(
@@ -251,7 +251,9 @@ def test_labels_that_pandas_has_parsed_are_still_known(load, tmp_path):
     parsed = pd.read_csv(tmp_path / "t.csv")
     assert parsed.v.dtype == float
     fitted = problem.preprocessing
-    np.testing.assert_array_equal(fitted.inputs(fitted.read(parsed))[0], problem.inputs[0])
+    np.testing.assert_array_equal(
+        fitted.inputs(fitted.read(parsed))[0], fitted.inputs(problem.table)[0]
+    )
 
 
 @pytest.mark.parametrize("suffix", ["xlsx", "parquet"])
@@ -264,7 +266,7 @@ def test_typed_files_give_the_problem_of_their_text(tmp_path, sales, suffix):
         problem_for(Options(table=path, target="units", context=["store"], decimal=decimal))
         for path, decimal in [(tmp_path / "t.csv", ""), (tmp_path / f"t.{suffix}", ",")]
     )
-    for ours, theirs in zip([*typed.inputs, typed.y], [*text.inputs, text.y], strict=True):
+    for ours, theirs in zip([*inputs_of(typed), typed.y], [*inputs_of(text), text.y], strict=True):
         np.testing.assert_array_equal(ours, theirs)
 
 

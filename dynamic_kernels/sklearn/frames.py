@@ -1,61 +1,26 @@
-"""From a raw data frame to the network's two inputs: scaled numbers, and ids."""
+"""Reading a data frame's columns as numbers, labels or times, whatever types they came in."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from .features import Feature, Kind, fit_features
+from .features import Kind
 
 # A column of more different cells than this, nearly all numbers, is not one of labels.
 _FEW_VALUES = 20
 _ISO_DATE = r"\d{4}-\d\d-\d\d($|[ T]\d)"
+_ZONED = r"\d[ T]\d.*(?:Z|[+-]\d\d(?::?\d\d)?)$"
 _OTHER_DATE = r"\d\d?([/.-])\d\d?\1\d{4}($| )"
 
 
-class Preparation:
-    """Fitted to the training rows. `context` holds the names of the context's columns."""
-
-    def __init__(self, table: pd.DataFrame, context: Collection[str]) -> None:
-        self.kinds = {str(name): _kind(cells) for name, cells in table.items()}
-        features: list[Feature] = []
-        for name, cells in (values := self.read(table)).items():
-            kind = self.kinds[str(name)]
-            if kind == "number" and name in context and _holds_ids(cells):
-                features += fit_features(cells, "category", embed_above=0)
-                if not types.is_float_dtype(table[name]) or cells.hasnans:
-                    continue
-            features += fit_features(cells, kind, embed_above=0)
-        self.numbers = [feature for feature in features if not feature.embedded]
-        self.ids = [feature for feature in features if feature.embedded]
-        self.context = set(context)
-        seen = _encoded(self.numbers, values).astype("float32")
-        # A context multiplies in every layer, so beyond these the outputs would run away.
-        self.ends = seen.min(axis=0), seen.max(axis=0)
-
-    def read(self, table: pd.DataFrame) -> pd.DataFrame:
-        return pd.DataFrame({name: _read(table[name], kind) for name, kind in self.kinds.items()})
-
-    def transform(self, table: pd.DataFrame) -> list[np.ndarray]:
-        """Return `[numbers, ids]`. Each starts with a column of zeros, so neither is empty."""
-        table = self.read(table)
-        numbers = _encoded(self.numbers, table).astype("float32").clip(*self.ends)
-        return [numbers, _encoded(self.ids, table).astype("int32")]
-
-    def steering(self) -> list[np.ndarray]:
-        """The places of the context in each of the two inputs, after that of the zeros."""
-        return [
-            np.flatnonzero([1, *(f.column in self.context for f in side for _ in range(f.width))])
-            for side in (self.numbers, self.ids)
-        ]
+def read(table: pd.DataFrame, kinds: Mapping[str, Kind]) -> pd.DataFrame:
+    columns = {name: _read(table[name], kind) for name, kind in kinds.items()}
+    return pd.DataFrame(columns, table.index)
 
 
-def _encoded(features: list[Feature], table: pd.DataFrame) -> np.ndarray:
-    return np.hstack([np.zeros((len(table), 1)), *(f.encode(table) for f in features)])
-
-
-def _kind(cells: pd.Series) -> Kind:
+def kind_of(cells: pd.Series) -> Kind:
     if isinstance(cells.dtype, pd.CategoricalDtype):
         return "category"
     inferred = types.infer_dtype(cells)
@@ -91,10 +56,14 @@ def _read(cells: pd.Series, kind: Kind) -> pd.Series:
     if isinstance(cells.dtype, pd.PeriodDtype):
         cells = cells.dt.to_timestamp()
     if kind == "date":
+        if types.is_datetime64_any_dtype(cells):
+            return cells
         # A number could count any unit of time, so it is read as text.
-        given = cells.astype(str) if types.is_numeric_dtype(cells) else cells
+        given = cells.astype(str) if types.is_numeric_dtype(cells) else cells.astype(object)
         values = pd.to_datetime(given, errors="coerce", utc=True, format="ISO8601")
-        values = values.dt.tz_localize(None)
+        zoned = given.astype(str).str.contains(_ZONED).any()
+        stamps = [*map(pd.Timestamp, given.where(values.notna()))] if zoned else None
+        values = pd.Series(stamps, cells.index, object) if zoned else values.dt.tz_localize(None)
     elif types.is_timedelta64_dtype(cells):
         values = cells.dt.total_seconds()
     else:
@@ -106,8 +75,4 @@ def _read(cells: pd.Series, kind: Kind) -> pd.Series:
             f"Column {cells.name!r} must hold {wanted}, or missing values. "
             f"Received: {cells[faulty].iloc[0]!r} in row {faulty.argmax()}"
         )
-    return values
-
-
-def _holds_ids(values: pd.Series) -> bool:
-    return not (values % 1 > 0).any() and 2 < values.nunique() <= values.count() / 2
+    return values.rename(cells.name)

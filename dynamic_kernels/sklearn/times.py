@@ -1,0 +1,49 @@
+"""Times as the clock on the wall showed them, since that is what an hour or a weekday means."""
+
+import numpy as np
+import pandas as pd
+
+# A zone is a name such as "Europe/Paris", or the hours by which the clocks of training were ahead
+# of UTC, as in "+1,+2". Times that had no zone have none.
+NO_ZONE = ""
+
+
+def _hours_ahead(times: pd.Series) -> pd.Series:
+    """NaN for a time with no zone."""
+    if isinstance(times.dtype, pd.DatetimeTZDtype):
+        offsets = times.dt.tz_localize(None) - times.dt.tz_convert(None)
+    elif times.dtype == object:
+        offsets = pd.to_timedelta(times.map(pd.Timestamp.utcoffset, na_action="ignore"))
+    else:
+        return pd.Series(np.nan, times.index)
+    return offsets / pd.Timedelta(hours=1)
+
+
+def zone_of(times: pd.Series) -> str:
+    """`times` has a dtype of times, or holds time stamps with offsets of their own."""
+    zone = getattr(times.dtype, "tz", None)
+    if name := getattr(zone, "key", None) or getattr(zone, "zone", None):
+        return name
+    hours = sorted(_hours_ahead(times).dropna().unique())
+    return "UTC" if hours == [0] else ",".join(f"{each:+g}" for each in hours)
+
+
+def on_the_clock(times: pd.Series, zone: str) -> pd.Series:
+    """The local times, for a column that had this zone in training. One with no zone is local."""
+    hours = _hours_ahead(times)
+    in_utc = pd.to_datetime(times, utc=True)
+    own = in_utc.dt.tz_localize(None) + pd.to_timedelta(hours.fillna(0), "h")
+    own.name = times.name
+    if zone[:1].isalpha():
+        return own.where(hours.isna(), in_utc.dt.tz_convert(zone).dt.tz_localize(None))
+    known = [float(each) for each in zone.split(",") if each]
+    for found in hours.dropna().unique():
+        # An hour more or less is daylight saving, unless it leads to UTC.
+        if not any(abs(found - each) <= (found != 0) for each in known):
+            before = f"were {zone} hours from UTC" if zone else "had no zone"
+            raise ValueError(
+                f"Column {times.name!r} must hold local times, as in training, where they "
+                f"{before}. Convert them to the local zone, and drop the zone. "
+                f"Received: {times[hours == found].iloc[0]}"
+            )
+    return own
