@@ -100,7 +100,7 @@ def new_layer(
     return OnlineLayer(
         kernel=rng.uniform(-limit, limit, shape).astype(np.float32),
         # Biases of 0 would make the network an odd function, which is blind to an even rule.
-        bias=np.float32(rng.uniform(-1, 1, units) if use_bias else np.zeros(units)),
+        bias=(rng.uniform(-1, 1, units) if use_bias else np.zeros(units)).astype(np.float32),
         use_bias=use_bias,
         sizes=sizes,
         # A generator of its own, so that a seed gives every function the same weights and rows.

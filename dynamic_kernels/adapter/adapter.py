@@ -20,7 +20,7 @@ from ..convert.choosing import Picks
 from ..convert.walking import paths, weight_count
 from ..layers.base import starting_at
 from ..layers.migration import Store, widened
-from ..layers.pair import Merging, split
+from ..layers.pair import Merging, require_a_pair, split
 from . import files, guards, table
 from .generation import Generator
 from .isolation import Table
@@ -194,6 +194,7 @@ class Adapter(Merging):
         self._add_weights(0 if self.num_contexts else table.vector_width(context_shape))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Nested[Tensor]:
+        require_a_pair(self, args, kwargs)
         inputs = args[0] if args else kwargs.pop("inputs", None)
         x, context = split(self, inputs)
         if self.num_contexts:

@@ -60,26 +60,31 @@ def method_around(adapter: "Adapter") -> str | None:
 
 
 def _join(model: keras.Model, adapters: list["Adapter"], given: dict[str, Any]) -> None:
+    check = _Verifying(adapters, functools.partial(_refuse_wrapping, model, given.get("x")))
     # Keras has made its list of callbacks by the first step, though not by a symbolic call.
     callbacks = getattr(given.get("callbacks"), "callbacks", None)
     if callbacks is not None:
         if any(isinstance(each, _Verifying) for each in callbacks):
             return
-        callbacks.insert(0, _Verifying(adapters))
+        callbacks.insert(0, check)
     guard(model)
-    _refuse_wrapping(model, given.get("x"))
-    # Where JAX has taken the weights away, the callback finds the fault before any result.
+    # Weights that JAX has taken away would be lost in an error. The callback then raises it.
     if all(stored(weight)[0] is not None for weight in model.weights):
         with outside_traces():
-            _Verifying(adapters).verify()
+            check.verify()
 
 
 class _Verifying(keras.callbacks.Callback):
-    def __init__(self, adapters: list["Adapter"], quick: bool = False) -> None:
+    def __init__(
+        self, adapters: list["Adapter"], first: Callable[[], None] | None, quick: bool = False
+    ) -> None:
         super().__init__()
-        self.adapters, self.quick = adapters, quick
+        self.adapters, self.first, self.quick = adapters, first, quick
 
     def verify(self, *_: object) -> None:
+        first, self.first = self.first, None
+        if first:
+            first()
         for adapter in self.adapters:
             adapter._verify(self.quick)
 
@@ -92,9 +97,8 @@ def _adapters(model: keras.Model) -> list[Any]:
 
 def _run(name: str, model: Any, stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     adapters, call = _adapters(model), inspect.signature(stock).bind(*args, **kwargs)
-    check, given = _Verifying(adapters, quick=name.endswith("batch")), call.arguments
-    x = args[0] if args else kwargs.get("x")
-    _refuse_wrapping(model, x)
+    given, x = call.arguments, args[0] if args else kwargs.get("x")
+    check = _Verifying(adapters, lambda: _refuse_wrapping(model, x), name.endswith("batch"))
     if model in adapters and model.num_contexts and isinstance(x, list | tuple) and len(x) == 2:
         outside_ids(x[1], model.num_contexts)
     with exclusive(*adapters):

@@ -48,10 +48,11 @@ def contextualize(
 
     Args:
         model: A functional or built Sequential model. It is not changed.
-        context: A width, for a new input named `"context"`, or a Keras tensor such as an
-            embedding of a `keras.Input`. The new inputs follow the model's own, or join its dict.
+        context: A width, for a new input named `"context"`, or a Keras tensor: one that the model
+            computes, such as `model.get_layer("embedding").output`, or one made from new inputs.
+            Those follow the model's own, or join its dict. The layers behind it are not converted.
         layers: The layers to convert, picked as in `Adapter`; by default all that can be.
-        freeze: Train only the context weights, and any encoder behind `context`.
+        freeze: Train only the context weights, and any new layers behind `context`.
         rank: Keep at most this many singular values per kernel; by default all.
         rank_factor: The same as a multiple of each kernel's `rank_bound`.
         mode: How a context c changes a kernel's singular values s: `"additive"` for `s + c Λ`, or
@@ -92,29 +93,34 @@ def contextualize(
             "context_only": freeze,
         },
     )
-    sources = keras.utils.get_source_inputs(context)
-    taken = {tensor.name for tensor in graph.inputs} & {tensor.name for tensor in sources}
-    if taken:
+    nested = (each for each in paths(graph) if isinstance(each, keras.Model) and each is not graph)
+    taken = {tensor.name for each in nested for tensor in getattr(each, "inputs", None) or ()}
+    taken |= {tensor.name for tensor in graph.inputs}
+    if clashes := sorted(taken & {tensor.name for tensor in _new_inputs(graph, context)}):
         raise ValueError(
-            "The context must come from new inputs with names of their own: pass "
-            f"`keras.Input(shape, name=...)` as `context`. Received: inputs named {sorted(taken)}"
+            "The context must come from the model's own graph, outside any nested model, or from "
+            f"new inputs with names of their own. Received: other inputs named {clashes}"
         )
     converted = rebuilt(model, lambda: _converted(graph, context, conversion))
     conversion.findings.report(model)
     return converted
 
 
+def _new_inputs(graph: keras.Model, context: keras.KerasTensor) -> list[keras.KerasTensor]:
+    own = set(map(id, graph.inputs))
+    return [tensor for tensor in keras.utils.get_source_inputs(context) if id(tensor) not in own]
+
+
 def _converted(
     graph: keras.Model, context: keras.KerasTensor, conversion: "_Conversion"
 ) -> keras.Model:
-    inputs = keras.tree.map_structure(fresh_input, graph.input)
-    outputs = conversion.run(graph, inputs, context)
+    inputs, new = keras.tree.map_structure(fresh_input, graph.input), _new_inputs(graph, context)
+    outputs = conversion.run(graph, inputs, conversion.context_for(graph, inputs, context))
     conversion.findings.require_a_conversion()
-    sources = keras.utils.get_source_inputs(context)
     if isinstance(inputs, dict):
-        inputs = {**inputs, **{tensor.name: tensor for tensor in sources}}
-    else:
-        inputs = [*(inputs if isinstance(inputs, list | tuple) else [inputs]), *sources]
+        inputs = {**inputs, **{tensor.name: tensor for tensor in new}}
+    elif new:
+        inputs = [*(inputs if isinstance(inputs, list | tuple) else [inputs]), *new]
     return keras.Model(inputs, outputs, name=graph.name)
 
 
@@ -132,12 +138,35 @@ class _Conversion:
         self.converted: dict[keras.Layer, keras.Layer] = {}
         self.findings, self.copies = Findings(), Copies(trainable=not self.freeze)
         self.context_dim, self.masked = 0, False
+        # The outputs of the calls that give the context, which the model must not make again.
+        self.made: dict[tuple[int, ...], Values] = {}
+
+    def context_for(
+        self, graph: keras.Model, inputs: Values, context: keras.KerasTensor
+    ) -> keras.KerasTensor:
+        """The context as it follows from the new `inputs`, if it follows from the model's."""
+        fresh = dict(zip(map(id, graph.inputs), keras.tree.flatten(inputs), strict=True))
+        sources, own = keras.utils.get_source_inputs(context), paths(graph)
+        if id(context) in fresh or not fresh.keys() & map(id, sources):
+            return fresh.get(id(context), context)
+
+        def visit(operation: keras.Operation, args: Args, kwargs: Kwargs) -> Values:
+            if operation not in own:
+                outputs = operation(*args, **kwargs)
+            else:
+                self.chosen -= paths(operation).keys()
+                outputs = self.copies.call(operation, *args, **kwargs)
+            return self.made.setdefault(_call_key(operation, args, kwargs), outputs)
+
+        return replay(keras.Model(sources, context), [fresh.get(id(x), x) for x in sources], visit)
 
     def run(self, graph: keras.Model, inputs: Values, context: keras.KerasTensor) -> Values:
         self.context_dim = context.shape[-1]
 
         def visit(operation: keras.Operation, args: Args, kwargs: Kwargs) -> Values:
             self.masked = self.masked or makes_a_mask(operation) or "mask" in kwargs
+            if (key := _call_key(operation, args, kwargs)) in self.made:
+                return self.made[key]
             outputs = convert(operation, args, kwargs)
             recurrent = isinstance(operation, keras.layers.RNN | keras.layers.Bidirectional)
             if recurrent and self.masked and not operation.supports_masking:
@@ -197,9 +226,10 @@ class _Conversion:
         dynamic = DYNAMIC_FOR[type(stock)]
         config = shared_config(stock, dynamic)
         # The trained kernel, with any LoRA update, replaces what these describe.
-        for name in ("kernel_initializer", "recurrent_initializer", "lora_rank", "lora_alpha"):
+        for kind in ("kernel", "recurrent", "depthwise", "pointwise"):
+            config.pop(f"{kind}_initializer", None)
+        for name in ("lora_rank", "lora_alpha", "use_cudnn"):
             config.pop(name, None)
-        config.pop("use_cudnn", None)
         ranks = {
             name: self._rank(*_matrix_shape(stock, name, kernel.shape))
             for name, (kernel, _) in stock_weights(stock).items()
@@ -229,10 +259,17 @@ class _Conversion:
                 factored.bias.assign(to_numpy(bias).reshape(-1, factored.v.shape[0])[row])
 
 
+def _call_key(operation: keras.Operation, args: Args, kwargs: Kwargs) -> tuple[int, ...]:
+    tensors = (x for x in keras.tree.flatten((args, kwargs)) if isinstance(x, keras.KerasTensor))
+    return tuple(map(id, (operation, *tensors)))
+
+
 def _matrix_shape(stock: keras.layers.Layer, name: str, shape: tuple[int, ...]) -> tuple[int, int]:
     """Attention keeps its heads as an axis; a convolution, its window."""
     columns = getattr(stock, "filters", shape[-1])
-    if isinstance(stock, keras.layers.MultiHeadAttention):
+    if hasattr(stock, "depth_multiplier") and name != "pointwise_kernel":
+        columns = math.prod(shape[-2:])
+    elif isinstance(stock, keras.layers.MultiHeadAttention):
         columns = math.prod(shape[2 if name == "output_kernel" else 1 :])
     return math.prod(shape) // columns, columns
 

@@ -40,6 +40,11 @@ def stock_weights(layer: keras.layers.Layer) -> dict[str, tuple[Tensor, keras.Va
             "kernel": (cell.kernel, cell.bias),
             "recurrent_kernel": (cell.recurrent_kernel, cell.bias),
         }
+    if hasattr(layer, "pointwise_kernel"):
+        return {
+            "depthwise_kernel": (layer.depthwise_kernel, None),
+            "pointwise_kernel": (layer.pointwise_kernel, layer.bias),
+        }
     return {"kernel": (layer.kernel, layer.bias)}
 
 

@@ -11,6 +11,7 @@ from .._utils.tensors import Tensor, read, to_numpy
 from ..core.kernel import FactoredKernel, Layout
 from ..layers.base import FactoredLayer
 from ..layers.bidirectional import Bidirectional
+from ..layers.depthwise import PerChannel
 from ..layers.film import FiLM
 from ..layers.pair import mask_of_x
 from .counterparts import matched, shared_config
@@ -20,6 +21,8 @@ from .masks import mask_of, with_mask
 _TRAINING_ONLY = (
     "kernel_regularizer",
     "recurrent_regularizer",
+    "depthwise_regularizer",
+    "pointwise_regularizer",
     "kernel_constraint",
     "kernel_initializer",
 )
@@ -35,7 +38,8 @@ def _stock(layer: FactoredLayer, **changes: object) -> keras.layers.Layer:
 
 def _thin_pair(layer: FactoredLayer, name: str) -> list[keras.layers.Layer] | None:
     """U as one layer and s*·Vᵀ as another, where that has fewer weights than their product."""
-    if len(layer.kernels) > 1 or layer.residual or getattr(layer, "groups", 1) > 1:
+    apart = isinstance(layer, PerChannel) or getattr(layer, "groups", 1) > 1
+    if len(layer.kernels) > 1 or layer.residual or apart:
         return None
     (rows, rank), columns = layer.u.shape, layer.v.shape[0]
     if rank * (rows + columns) >= rows * columns:

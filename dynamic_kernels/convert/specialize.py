@@ -21,6 +21,7 @@ from .masks import makes_a_mask
 from .walking import Values, fresh_input, graph_of, paths, replay, required_graph
 
 _Structure = TypeVar("_Structure")
+_FREE = b"free"
 
 
 @runtime_checkable
@@ -43,7 +44,8 @@ def specialize(model: keras.Model | FoldsItself, context: Contexts) -> keras.Mod
         model: A functional model, a built `dk.Sequential` or `DynamicMLP`, an `Adapter`, or a
             fitted `Surrogate`. It is not changed.
         context: One value for the model's last input, or a dict of values by input name. A
-            leading batch axis of size 1 is optional. For a surrogate, one row of parameters.
+            leading batch axis of size 1 is optional. A layer whose context still depends on
+            another input stays dynamic. For a surrogate, one row of parameters.
 
     Returns:
         A new model, not compiled, without the fixed inputs. A surrogate's maps coordinates
@@ -101,7 +103,7 @@ class _Specialization:
 
     def __init__(self) -> None:
         self.copies = Copies()
-        self.folded: dict[int, dict[bytes, Folded | FoldedFiLM]] = {}
+        self.folded: dict[int, dict[bytes, Any]] = {}
         self.nested: dict[int, int] = {}
         self.merged: dict[int, dict[bytes, keras.Layer]] = {}
         self.kept: dict[str, None] = {}
@@ -117,6 +119,8 @@ class _Specialization:
         if not free:
             return evaluated(operation, args, kwargs)
         if isinstance(operation, FactoredLayer | FiLM | Bidirectional | Merging):
+            if isinstance(without_context(operation, args, kwargs)[0], keras.KerasTensor):
+                return self._still_dynamic(operation, *_as_batches((args, kwargs), free[0]))
             if not _has_own_call(operation):
                 fold = self._merge if isinstance(operation, Merging) else self._fold
                 return fold(operation, args, kwargs, free[0])
@@ -133,6 +137,16 @@ class _Specialization:
             )
         args, kwargs = _as_batches((args, kwargs), free[0])
         return self.copies.call(operation, *args, **kwargs)
+
+    def _still_dynamic(self, layer: keras.Layer, args: Args, kwargs: Kwargs) -> Values:
+        """A part of the layer's context is free."""
+        outputs, copy = self.copies.call(layer, *args, **kwargs), self.copies.of(layer)
+        # The layer may also be called in a fixed context, and only one of them can have its name.
+        versions = self.folded.setdefault(id(layer), {})
+        if versions and _FREE not in versions:
+            copy.name = f"{layer.name}_free"
+        versions[_FREE] = copy
+        return outputs
 
     def _nested(self, model: keras.Model, graph: keras.Model, args: Args, kwargs: Kwargs) -> Values:
         kwargs = dict(kwargs)

@@ -4,6 +4,12 @@ from .attention import DynamicMultiHeadAttention
 from .bidirectional import Bidirectional
 from .convolution import DynamicConv1D, DynamicConv2D, DynamicConv3D
 from .dense import DynamicDense, SVDDense
+from .depthwise import (
+    DynamicDepthwiseConv1D,
+    DynamicDepthwiseConv2D,
+    DynamicSeparableConv1D,
+    DynamicSeparableConv2D,
+)
 from .recurrent import DynamicGRU, DynamicLSTM
 from .transposed import DynamicConv1DTranspose, DynamicConv2DTranspose
 
@@ -15,8 +21,12 @@ __all__ = [
     "DynamicConv2DTranspose",
     "DynamicConv3D",
     "DynamicDense",
+    "DynamicDepthwiseConv1D",
+    "DynamicDepthwiseConv2D",
     "DynamicGRU",
     "DynamicLSTM",
     "DynamicMultiHeadAttention",
+    "DynamicSeparableConv1D",
+    "DynamicSeparableConv2D",
     "SVDDense",
 ]

@@ -8,7 +8,17 @@ import keras
 from keras import ops
 
 from .._utils import checks
-from .._utils.aliases import Config, Constraint, Initializer, Masks, Rank, Regularizer, Sizes
+from .._utils.aliases import (
+    Args,
+    Config,
+    Constraint,
+    Initializer,
+    Kwargs,
+    Masks,
+    Rank,
+    Regularizer,
+    Sizes,
+)
 from .._utils.registration import register
 from .._utils.tensors import Shape, Tensor
 from ..core.attention import Positions, attended, attention_scores, per_pair, visible_pairs
@@ -180,10 +190,14 @@ class DynamicMultiHeadAttention(DynamicLayer):
             )
         return widths
 
+    def _check_call(self, args: Args, kwargs: Kwargs) -> None:
+        self._required(args[10] if len(args) > 10 else kwargs.get("context"))
+
     def _required(self, context: _Context | None) -> _Context:
         if context is None:
             raise ValueError(
-                f"{type(self).__name__} must be called with `context=c`. Received: no context"
+                f"{type(self).__name__} must be called with `context=c`, as in "
+                "`layer(query, value, context=c)`. Received: no context"
             )
         return context
 

@@ -74,7 +74,9 @@ class FactoredLayer(keras.layers.Layer):
         )
         self.residual = checks.flag("residual", residual)
         if not self.has_residual_form:
-            checks.refuse(self, "only dense and convolutional layers have it", residual=residual)
+            checks.refuse(
+                self, "only dense layers and whole convolutions have it", residual=residual
+            )
         if not residual:
             advice = ", unless residual=True" if self.has_residual_form else ""
             checks.refuse(

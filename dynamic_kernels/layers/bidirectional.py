@@ -10,7 +10,7 @@ from .._utils import checks
 from .._utils.aliases import Config, Masks, MergeMode, Nested
 from .._utils.registration import register
 from .._utils.tensors import Shape, Tensor
-from .pair import mask_of_x
+from .pair import mask_of_x, require_a_pair
 from .recurrence import DynamicRecurrent
 
 _Part = TypeVar("_Part")
@@ -124,6 +124,10 @@ class Bidirectional(keras.layers.Layer):
             direction.zero_output_for_mask = self.return_sequences
             direction.trainable = direction.trainable and self.trainable
         self.supports_masking = True
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        require_a_pair(self, args, kwargs)
+        return super().__call__(*args, **kwargs)
 
     def reset_state(self) -> None:
         """Does nothing: neither direction keeps a state between calls."""

@@ -30,6 +30,7 @@ class DynamicConvolution(DynamicLayer, WithoutLora):
     """A convolution over any number of axes."""
 
     has_residual_form = True
+    strides_with_dilation = False
     spatial_axes: int
     paddings: tuple[Padding, ...] = ("valid", "same")
 
@@ -81,7 +82,7 @@ class DynamicConvolution(DynamicLayer, WithoutLora):
             get_args(DataFormat),
         )
         self.activation = keras.activations.get(activation)
-        if max(self.strides) > 1 and max(self.dilation_rate) > 1:
+        if min(max(self.strides), max(self.dilation_rate)) > 1 and not self.strides_with_dilation:
             raise ValueError(
                 "`strides` and `dilation_rate` cannot both exceed 1. "
                 f"Received: strides={strides}, dilation_rate={dilation_rate}"
@@ -102,6 +103,9 @@ class DynamicConvolution(DynamicLayer, WithoutLora):
             )
         return shape if self.data_format == "channels_last" else (shape[0], *shape[2:], shape[1])
 
+    def output_channels(self, channels: int) -> int:
+        return self.filters
+
     def output_length(self, length: int, axis: int) -> int:
         reach = self.dilation_rate[axis] * (self.kernel_size[axis] - 1)
         starts = length - reach if self.padding == "valid" else length
@@ -116,18 +120,22 @@ class DynamicConvolution(DynamicLayer, WithoutLora):
         x_shape, context_shape = split(self, input_shape)
         batch, *lengths, _ = x_shape = self._channels_last(x_shape)
         built_with = self.channels if self.kernels else None
-        self._check_groups("input channels", checks.known_width("input", x_shape, built_with))
+        channels = checks.known_width("input", x_shape, built_with)
+        self._check_groups("input channels", channels)
+        filters = self.output_channels(channels)
         lengths = [n if n is None else self.output_length(n, i) for i, n in enumerate(lengths)]
-        self.check_context(context_shape, (batch, *lengths, self.filters))
-        if self.data_format == "channels_last":
-            return (batch, *lengths, self.filters)
-        return (batch, self.filters, *lengths)
+        self.check_context(context_shape, (batch, *lengths, filters))
+        last = self.data_format == "channels_last"
+        return (batch, *lengths, filters) if last else (batch, filters, *lengths)
 
     def build(self, input_shape: list[Shape]) -> None:
         self.compute_output_shape(input_shape)
         x_shape, context_shape = input_shape
         self.context_dim = checks.known_width("context", context_shape)
         self.channels: int = checks.known_width("input", self._channels_last(x_shape))
+        self._add_kernels()
+
+    def _add_kernels(self) -> None:
         rows = math.prod(self.kernel_size) * self.channels // self.groups
         self.add_biased_kernel("kernel", rows, self.filters)
 

@@ -1,14 +1,14 @@
 """What every layer that is called on `[x, context]` checks."""
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import keras
 import numpy as np
 from keras import ops
 
 from .._utils import checks
-from .._utils.aliases import Kwargs, Masks
+from .._utils.aliases import Args, Kwargs, Masks
 from .._utils.tensors import Shape, Tensor
 
 _Part = TypeVar("_Part")
@@ -28,12 +28,29 @@ def split(layer: keras.Layer, pair: Sequence[_Part]) -> tuple[_Part, _Part]:
     return pair[0], pair[1]
 
 
+def require_a_pair(layer: keras.Layer, args: Args, kwargs: Kwargs) -> None:
+    """Python or Keras would otherwise complain of `mask`, or of an unknown argument."""
+    x = args[0] if args else kwargs.get("inputs")
+    if not is_pair(x) and (len(args) > 1 or "context" in kwargs):
+        raise ValueError(
+            f"{type(layer).__name__} must be called on a pair, as in `layer([x, context])`. "
+            "Received: the context as an argument of its own"
+        )
+
+
 class TakesContext(keras.layers.Layer):
     """A layer that a context of numbers steers."""
 
     takes_context = True
     # Known once the layer is built.
     context_dim = 0
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        self._check_call(args, kwargs)
+        return super().__call__(*args, **kwargs)
+
+    def _check_call(self, args: Args, kwargs: Kwargs) -> None:
+        require_a_pair(self, args, kwargs)
 
     def operands(self, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """x and the context: checked, dense and in the layer's precision."""

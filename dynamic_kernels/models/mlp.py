@@ -96,7 +96,8 @@ class DynamicMLP(Sequential):
     def build(self, input_shape: Sequence[Shape]) -> None:
         x_shape, context_shape = split(self, input_shape)
         width = checks.known_width("input", x_shape)
-        super().build([(*[None] * (len(x_shape) - 1), width), context_shape])
+        free = [None if size != 1 else 1 for size in context_shape[:-1]]
+        super().build([(*[None] * (len(x_shape) - 1), width), (*free, context_shape[-1])])
 
     def get_config(self) -> Config:
         config = super().get_config()

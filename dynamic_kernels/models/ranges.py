@@ -114,6 +114,13 @@ def bent(ranges: Ranges, context: Tensor, h: Tensor, wanted: Tensor) -> Tensor:
     bends = ops.logical_and(wanted, ops.logical_and(low >= 0, high > 10 * low))
     knee = ops.where(bends, high / 100, ops.ones_like(high))
     value, first, middle, last = (
-        ops.arcsinh(each / knee) for each in (context, low, (low + high) / 2, high)
+        _arcsinh(ops.where(bends, each / knee, ops.zeros_like(each)))
+        for each in (context, low, (low + high) / 2, high)
     )
     return ops.where(bends, 2 * (value - middle) / ops.where(bends, last - first, knee), h)
+
+
+def _arcsinh(z: Tensor) -> Tensor:
+    # Spelled out, since PyTorch exports no arcsinh to ONNX. `sign` would have no slope at zero.
+    side = ops.where(z < 0, -ops.ones_like(z), ops.ones_like(z))
+    return side * ops.log(side * z + ops.sqrt(z * z + 1))

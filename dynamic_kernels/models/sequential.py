@@ -13,7 +13,7 @@ from .._utils.keras_private import sublayers
 from .._utils.registration import register
 from .._utils.tensors import Shape, Tensor
 from ..layers.attention import DynamicMultiHeadAttention
-from ..layers.pair import is_pair, split
+from ..layers.pair import is_pair, require_a_pair, split
 from .encoder import ContextEncoder
 
 _READ_IDS = (
@@ -90,6 +90,7 @@ class Sequential(keras.Model):
             raise ValueError(f"`layers` must be Keras layers. Received: {layer!r}")
 
     def __call__(self, inputs: Sequence[Tensor], *args: Any, **kwargs: Any) -> Tensor:
+        require_a_pair(self, (inputs, *args), kwargs)
         inputs = self._with_floats(inputs)
         if not self.built:
             # Keras tells `build` only the shapes, and ids or text must stay what they are.
@@ -177,6 +178,15 @@ class Sequential(keras.Model):
 
     def compute_mask(self, inputs: Sequence[Tensor], previous_mask: Masks) -> None:
         """The last layer has already put its mask, if any, on the output."""
+
+    def export(
+        self, filepath: Any, format: str = "tf_saved_model", *args: Any, **kwargs: Any
+    ) -> None:
+        """As Keras' own, with the inputs `"x"` and `"context"`, and each free size left free."""
+        if self.built and len(args) < 2 and not kwargs.get("input_signature"):
+            specs = [keras.InputSpec(x.dtype, x.shape, name=x.name) for x in self.symbolic_inputs()]
+            kwargs["input_signature"] = [specs]
+        super().export(filepath, format, *args, **kwargs)
 
     def get_config(self) -> Config:
         serialize = keras.saving.serialize_keras_object

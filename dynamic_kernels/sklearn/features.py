@@ -68,7 +68,9 @@ class Feature:
             return values == np.arange(self.width)
         missing = ~np.isfinite(values)
         # Nearly linear for ordinary values and logarithmic for outliers.
-        scaled = 3 * np.arcsinh(np.where(missing, 0, values - self.center) / (3 * self.scale))
+        scaled = 3 * np.arcsinh(
+            (np.where(missing, self.center, values) - self.center) / (3 * self.scale)
+        )
         return np.hstack([scaled, missing]) if self.has_gaps else scaled
 
 

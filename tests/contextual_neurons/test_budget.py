@@ -190,6 +190,7 @@ def test_bad_budgets(arguments, message):
 
 
 @pytest.mark.slow
+@pytest.mark.backend("torch")
 def test_the_digits_example(tmp_path, capsys):
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "digits.py"))
     settings = example["train"].__globals__

@@ -98,6 +98,7 @@ def test_outputs_gradients_and_activity(attention, stop, shape):
     ),
 )
 @pytest.mark.slow
+@pytest.mark.backend("tensorflow", "torch")
 def test_tied_weights_and_sums_exactly_at_the_threshold(inputs, units, arguments):
     kernel = np.round(2 * normal(inputs, units, seed=1)) / 4
     layer = grouped_layer(inputs, units, kernel=kernel, **arguments)

@@ -83,6 +83,12 @@ CASES = {
     "ContextEncoder": Case(partial(dk.ContextEncoder, 4, hidden=(3, 3)), False),
     "Sequential": Case(sequential),
     "DynamicMLP": Case(lambda: dk.DynamicMLP([3, 2], encoder=dk.ContextEncoder(2, hidden=3))),
+    "DynamicDepthwiseConv1D": Case(partial(dk.DynamicDepthwiseConv1D, 3, 2, "same", 2, rank=2)),
+    "DynamicDepthwiseConv2D": Case(partial(dk.DynamicDepthwiseConv2D, 2, rank=3), shape=(5, 3, 2)),
+    "DynamicSeparableConv1D": Case(partial(dk.DynamicSeparableConv1D, 4, 2, rank=2, **GATED)),
+    "DynamicSeparableConv2D": Case(
+        partial(dk.DynamicSeparableConv2D, 4, 2, rank=3), shape=(5, 3, 2)
+    ),
 }
 # Those that have a `mode`.
 STEERED = [name for name in CASES if re.match("Dynamic(?!MLP)|Bidirectional", name)]
@@ -95,6 +101,8 @@ _COVERED |= {
     "FiLM",
     "ContextEncoder",
     "DynamicMLP",
+    "DynamicDepthwiseConv2D",
+    "DynamicSeparableConv1D",
 }
 KINDS = [name for name in CASES if name not in _COVERED]
 # These differ from other cases only in how their weights are updated.

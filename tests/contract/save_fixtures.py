@@ -1,5 +1,9 @@
-"""Save a model of each case that has none: `python -m tests.contract.save_fixtures`."""
+"""Save a model of each case that has none: `python -m tests.contract.save_fixtures`.
 
+Name any other cases whose format this release has changed.
+"""
+
+import sys
 from importlib import metadata
 from pathlib import Path
 
@@ -16,7 +20,8 @@ if __name__ == "__main__":
     optimizers = (keras.optimizers.Adam, dk.SVDAdam, dk.SVDSGD)
     for index, name in enumerate(CASES):
         path = folder / f"{name}.keras"
-        if not any(folder.parent.glob(f"*/{path.name}")):
+        changed = name in sys.argv[1:] and not path.exists()
+        if changed or not any(folder.parent.glob(f"*/{path.name}")):
             model, (x, _) = trained(name, optimizers[index % 3](0.01), run_eagerly=True)
             model.save(path)
             np.savez(path.with_suffix(".npz"), *x, keras.ops.convert_to_numpy(model(x)))

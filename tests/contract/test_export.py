@@ -54,6 +54,14 @@ def test_onnx_gives_the_same_outputs_at_any_batch_size_and_length(name, tmp_path
     assert_runs_as_onnx(model, tmp_path, inputs_for(name, 3, 7), inputs_for(name, 1, 4))
 
 
+@pytest.mark.backend("tensorflow", "torch")
+def test_an_exported_mlp_takes_any_number_of_points(tmp_path):
+    model, first = dk.DynamicMLP([8, 1]), [normal(2, 40, 1), normal(2, 3)]
+    model.encoder.adapt(normal(8, 3))
+    model(first)
+    assert_runs_as_onnx(stirred(model), tmp_path, first, [normal(1, 7, 1), normal(1, 3)])
+
+
 @from_tensorflow
 @pytest.mark.parametrize("adapted", [False, True])
 def test_onnx_of_attention_without_a_bias_between_its_reshapes(adapted, tmp_path):
@@ -79,7 +87,7 @@ def test_onnx_from_torch_at_a_free_length(name, tmp_path):
 @from_torch
 @pytest.mark.parametrize(
     "name",
-    ["DynamicConv2D", "DynamicConv2DTranspose", "DynamicConv2D-groups"]
+    ["DynamicConv2D", "DynamicConv2DTranspose", "DynamicConv2D-groups", "DynamicSeparableConv2D"]
     + ["DynamicMultiHeadAttention-images", "ContextualConv2D"],
 )
 def test_onnx_from_torch_at_a_fixed_length(name, tmp_path):

@@ -30,7 +30,7 @@ ABSENT = {"inner_loop", "query_dense", "key_dense", "value_dense", "output_dense
 LORA = {"lora_rank", "lora_alpha", "quantization_config"}
 WHOLE_KERNEL = {
     f"{kernel}_{what}"
-    for kernel in ("kernel", "recurrent")
+    for kernel in ("kernel", "recurrent", "depthwise", "pointwise")
     for what in ("initializer", "constraint")
 }
 REFUSED = LORA | {"stateful", "use_cudnn", "weights"}
@@ -61,7 +61,7 @@ VALUES = {
     "^groups$": [np.int64(1), 2],
     "^attention_axes$": [1, [1], -2],
     "^(lora_rank|lora_alpha|quantization_config|sliding_window|weights)$": [None, 2],
-    "^(units|filters|num_heads|key_dim|value_dim|seed|implementation)$": WHOLE,
+    "^(units|filters|depth_multiplier|num_heads|key_dim|value_dim|seed|implementation)$": WHOLE,
     "^use_cudnn$": ["auto", False, *FLAGS],
     "dropout$": [0, np.float32(0.25)],
     "activation$": [None, "relu", keras.ops.tanh, keras.layers.ReLU(name="relu")],
@@ -84,7 +84,9 @@ def make(kind, **options):
     if name == "Bidirectional":
         return kind((dk.DynamicGRU if kind in NAMESAKES else keras.layers.GRU)(3), **options)
     needed = {"units": 4}
-    if "Conv" in name:
+    if "Depthwise" in name:
+        needed = {"kernel_size": 2}
+    elif "Conv" in name:
         needed = {"filters": 4, "kernel_size": 2}
     elif "Attention" in name:
         needed = {"num_heads": 1, "key_dim": 3}

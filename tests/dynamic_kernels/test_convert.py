@@ -41,6 +41,18 @@ def decoder():
     return keras.Model(volume, h), normal(4, 3, 3, 2, 2)
 
 
+def mobile():
+    stack = [
+        keras.Input((6, 6, 3)),
+        layers.DepthwiseConv2D(3, 2, "same", depth_multiplier=2, use_bias=False),
+        layers.SeparableConv2D(4, 2, depth_multiplier=2, activation="tanh"),
+        layers.Reshape((4, 4)),
+        layers.SeparableConv1D(12, 2, use_bias=False),
+        layers.DepthwiseConv1D(2),
+    ]
+    return keras.Sequential(stack), normal(4, 6, 6, 3)
+
+
 def text():
     tokens = keras.Input((None,), dtype="int32")
     h = layers.Embedding(9, 6, mask_zero=True)(tokens)
@@ -75,7 +87,7 @@ def class_modules(model, folder):
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("make", [images, decoder, text, branches])
+@pytest.mark.parametrize("make", [images, decoder, mobile, text, branches])
 def test_there_and_back(make, mode, tmp_path):
     model, x = make()
     stirred(model)
@@ -83,7 +95,7 @@ def test_there_and_back(make, mode, tmp_path):
     dynamic = dk.contextualize(model, 3, mode=mode)
     assert_close(dynamic(with_context(x, C)), expected, 1e-4)
     assert dk.orthogonality_error(dynamic) < 1e-5
-    assert not [w.path for w in dynamic.weights if w.name == "kernel"]
+    assert not [w.path for w in dynamic.weights if w.name in ("kernel", "pointwise_kernel")]
 
     stirred(dynamic)
     adapted = dynamic(with_context(x, np.tile(C[0], (4, 1))))
@@ -102,10 +114,10 @@ def test_shared_layers_stay_shared():
 
 
 def test_a_warning_gives_the_converted_share_and_names_the_largest_layers_left():
-    depthwise = layers.DepthwiseConv2D(3, name="depthwise")
-    stack = [keras.Input((4, 4, 2)), layers.BatchNormalization(name="norm"), depthwise]
-    # 12 of the 40 weights.
-    with pytest.warns(UserWarning, match=r"30.0% .* depthwise \(.*counterpart.* norm \(Batch"):
+    mixing = layers.EinsumDense("abcd,de->abce", (4, 4, 2), bias_axes="bce", name="mixing")
+    stack = [keras.Input((4, 4, 2)), layers.BatchNormalization(name="norm"), mixing]
+    # 12 of the 56 weights.
+    with pytest.warns(UserWarning, match=r"21.4% .* mixing \(.*counterpart.* norm \(Batch"):
         dk.contextualize(keras.Sequential([*stack, layers.Dense(4)]), 3)
     norms = [layers.LayerNormalization() for _ in range(40)]
     with pytest.warns(UserWarning, match=r"3.6% .* and 37 more. `dk.Adapter`") as caught:
@@ -141,6 +153,70 @@ def test_the_context_may_be_an_embedding_of_ids_with_an_axis_of_one(make):
     assert [w.name for w in dynamic.weights].count("u") == [w.name for w in flat.weights].count("u")
     assert_close(dynamic(with_context(x, ids)), model(x), 1e-4)
     assert_close(dk.specialize(stirred(dynamic), 1)(x), dynamic(with_context(x, ids)), 1e-4)
+
+
+def denoiser():
+    """A small conditional U-Net, and its inputs."""
+    image, level = keras.Input((4, 4, 1), name="image"), keras.Input((1,), name="level")
+    label = keras.Input((), dtype="int32", name="label")
+    timing = layers.Dense(3, "tanh", name="timing")(2 * level)
+    code = layers.Dropout(0.5, name="code")(layers.Embedding(5, 3)(label) + timing)
+    skip = layers.Conv2D(3, 3, padding="same", name="down")(image)
+    h = layers.Conv2D(3, 2, 2)(skip + layers.Reshape((1, 1, 3))(code))
+    h = layers.Concatenate()([layers.Conv2DTranspose(2, 2, 2)(h), skip])
+    model = keras.Model([image, level, label], layers.SeparableConv2D(1, 1)(h))
+    return stirred(model), [normal(4, 4, 4, 1), normal(4, 1), np.array([2, 0, 2, 4])]
+
+
+def test_the_context_may_be_a_tensor_that_the_model_computes():
+    model, x = denoiser()
+    before = model.get_weights()
+    dynamic = dk.contextualize(model, model.get_layer("code").output)
+    assert [each.name for each in dynamic.inputs] == ["image", "level", "label"]
+    assert_close(dynamic(x), model(x), 1e-4)
+    assert type(dynamic.get_layer("timing")) is layers.Dense
+    # One tensor serves every use, so that all see the same dropout.
+    reshape = next(each for each in dynamic.layers if isinstance(each, layers.Reshape))
+    assert dynamic.get_layer("down").input[1] is reshape.input
+    stirred(dynamic)
+    assert_close(model.get_weights(), before, 0)
+
+
+def test_or_an_input_or_partly_new():
+    model, x = denoiser()
+    assert_close(dk.contextualize(model, model.inputs[1])(x), model(x), 1e-4)
+    new = keras.Input((3,), name="new")
+    joined = layers.Concatenate()([model.get_layer("code").output, new])
+    assert_close(dk.contextualize(model, joined)([*x, C]), model(x), 1e-4)
+
+
+def test_but_not_one_inside_a_nested_model():
+    model = branches()[0]
+    with pytest.raises(ValueError, match="outside any nested model"):
+        dk.contextualize(model, model.get_layer("tower").layers[0].output)
+
+
+def test_specialize_can_fix_a_part_of_the_context(tmp_path):
+    model, (image, level, _) = denoiser()
+    dynamic = stirred(dk.contextualize(model, model.get_layer("code").output))
+    expected = dynamic([image, level, np.full(4, 2)])
+    dk.specialize(dynamic, {"label": 2}).save(tmp_path / "twos.keras")
+    twos = keras.saving.load_model(tmp_path / "twos.keras")
+    assert not any(isinstance(layer, layers.Embedding) for layer in twos.layers)
+    assert_close(twos([image, level]), expected, 1e-4)
+    assert_close(dk.specialize(twos, {"level": level[0]})(image)[0], expected[0], 1e-4)
+
+
+def test_also_for_an_adapter_and_a_layer_that_has_a_fixed_context_too():
+    x, fixed, free = (keras.Input((3,), name=name) for name in ("x", "fixed", "free"))
+    shared = dk.DynamicDense(3)
+    adapter = dk.Adapter(keras.Sequential([keras.Input((3,)), layers.Dense(2)]))
+    y = adapter([shared([shared([x, fixed]), free]), free + fixed])
+    model = keras.Model([x, fixed, free], y)
+    stirred(shared)
+    adapter.context_kernel.assign(normal(3, 2))
+    found = dk.specialize(model, {"fixed": C[0]})([normal(4, 3), C])
+    assert_close(found, model([normal(4, 3), np.tile(C[0], (4, 1)), C]), 1e-4)
 
 
 def scaled_sine(scale):

@@ -180,6 +180,7 @@ def test_a_context_of_text_survives_saving_and_folding(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.backend("tensorflow")
 def test_with_plain_adam_and_raw_units_the_mlp_beats_a_scaled_concatenation():
     random = np.random.default_rng(0)
     x, phase = random.uniform(-1, 1, (12800, 16, 1)), random.uniform(-1, 1, (12800, 1))

@@ -65,6 +65,7 @@ def worst_error(optimizer, steps, widths=(12, 16, 1), rank=None, xla=False):
     [(keras.optimizers.Adam, 0.01), (dk.SVDAdam, 0.1), (dk.SVDSGD, 0.1)],
 )
 @pytest.mark.slow
+@pytest.mark.backend("tensorflow", "jax")
 def test_the_promise_holds_through_thousands_of_steps(optimizer, limit):
     assert 0 < worst_error(optimizer(0.01), 2000) <= limit
 
@@ -72,12 +73,14 @@ def test_the_promise_holds_through_thousands_of_steps(optimizer, limit):
 @pytest.mark.parametrize("optimizer, limit", [(keras.optimizers.Adam, 0.01), (dk.SVDAdam, 0.1)])
 @pytest.mark.slow
 @pytest.mark.cpu
+@pytest.mark.backend("tensorflow", "jax")
 def test_it_holds_as_long_for_a_probed_factor_under_xla(optimizer, limit):
     worst = worst_error(optimizer(0.002), 2000, widths=(12, 150, 1), rank=130, xla=True)
     assert limit / 10 < worst <= limit
 
 
 @pytest.mark.slow
+@pytest.mark.backend("tensorflow", "jax")
 def test_a_higher_rate_does_not_use_up_the_margin_between_two_probes():
     # With a probe at every tenth step, this comes close to the limit of 0.1.
     assert worst_error(dk.SVDAdam(0.004), 2000, widths=(12, 150, 1), rank=140, xla=True) < 0.08

@@ -34,6 +34,8 @@ def assembled(layer, c):
         factored = oracle.kernel(w, c).reshape(*layer.kernel_size, -1, layer.filters)
         kernels = [shared + factored.swapaxes(-1, -2)]
     biases = [oracle.bias(w, c) for w in parts if "bias" in w]
+    if "Separable" in type(layer).__name__:
+        return [*kernels, *biases]
     if len(parts) == 2:
         return [*kernels, np.array(biases)]
     return [array for pair in zip(kernels, biases, strict=True) for array in pair]
@@ -109,6 +111,53 @@ def test_convolution(name, options, data_format, mode, residual):
         return ops.moveaxis(y, 1, -1) if first else y
 
     assert_like_stock(layer, getattr(keras.layers, name)(**options), run, x)
+
+
+@pytest.mark.parametrize("first, mode", [(False, "additive"), (True, "multiplicative")])
+@pytest.mark.parametrize("kind", ["Depthwise", "Separable"])
+@pytest.mark.parametrize(
+    "axes, options",
+    [
+        (1, {"kernel_size": 3, "padding": "same", "strides": 2}),
+        (2, {"kernel_size": (2, 3), "depth_multiplier": 2, "dilation_rate": (2, 1)}),
+    ],
+)
+def test_a_convolution_per_channel(axes, options, kind, first, mode):
+    name, x = f"{kind}Conv{axes}D", normal(3, *(7, 6)[:axes], 4)
+    options = {"activation": "tanh", **options} | ({"filters": 5} if kind == "Separable" else {})
+    order = "channels_first" if first else "channels_last"
+    layer = getattr(dk, f"Dynamic{name}")(**options, data_format=order, mode=mode, rank=3)
+
+    def run():
+        y = layer([np.moveaxis(x, -1, 1) if first else x, CONTEXT])
+        return ops.moveaxis(y, 1, -1) if first else y
+
+    assert_like_stock(layer, getattr(keras.layers, name)(**options), run, x)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: dk.DynamicDense(2),
+        lambda: dk.DynamicConv1D(2, 2),
+        lambda: dk.DynamicGRU(2),
+        lambda: dk.Bidirectional(dk.DynamicGRU(2)),
+        dk.FiLM,
+        lambda: dk.DynamicMLP([2]),
+        lambda: dk.Adapter(keras.Sequential([keras.Input((5, 2)), keras.layers.Dense(2)])),
+    ],
+)
+def test_a_context_that_is_passed_apart_is_shown_its_place(make):
+    x = normal(3, 5, 2)
+    for call in (lambda layer: layer(x, CONTEXT), lambda layer: layer(x, context=CONTEXT)):
+        with pytest.raises(ValueError, match=r"as in `layer\(\[x, context\]\)`"):
+            call(make())
+
+
+@pytest.mark.parametrize("arguments", [lambda x: [[x, CONTEXT]], lambda x: [x, x, CONTEXT]])
+def test_so_is_attentions(arguments):
+    with pytest.raises(ValueError, match=r"as in `layer\(query, value, context=c\)`"):
+        dk.DynamicMultiHeadAttention(1, 2)(*arguments(normal(3, 5, 2)))
 
 
 def test_a_convolution_takes_a_context_per_output_position():

@@ -1,0 +1,229 @@
+"""Convolutions that filter each channel apart. U holds the few filters that all of them mix."""
+
+import math
+from typing import Any
+
+import keras
+from keras import ops
+
+from .._utils import checks
+from .._utils.aliases import (
+    Activation,
+    Config,
+    Constraint,
+    DataFormat,
+    Initializer,
+    Padding,
+    Rank,
+    Regularizer,
+    Sizes,
+)
+from .._utils.registration import register
+from .._utils.tensors import Tensor
+from ..core.kernel import Layout
+from ..core.modulation import Mode
+from ..core.updates import Update
+from .base import arguments_for
+from .convolution import DynamicConvolution
+
+
+class PerChannel(DynamicConvolution):
+    """The first kernel is depthwise: a row per position, and a column per output channel."""
+
+    has_residual_form = False
+    strides_with_dilation = True
+
+    def _set_up(self, scope: Config) -> None:
+        """From a constructor's `locals()`."""
+        endings = ("wise_initializer", "wise_constraint")
+        self.refuse_for_factors(**{key: scope[key] for key in scope if key.endswith(endings)})
+        self.depth_multiplier = checks.whole_number("depth_multiplier", scope["depth_multiplier"])
+        self.depthwise_regularizer = keras.regularizers.get(scope["depthwise_regularizer"])
+        self.layout = Layout()
+
+    def _add_depthwise_kernel(self, biased: bool) -> None:
+        self.add_kernel(
+            self.kernel_names[0],
+            math.prod(self.kernel_size),
+            self.channels * self.depth_multiplier,
+            gain=1.0,
+            regularizer=self.depthwise_regularizer,
+            bias_initializer=self.bias_initializer if biased and self.use_bias else None,
+            dynamic_bias=biased and self.dynamic_bias,
+        )
+
+    def _depthwise(self, x: Tensor, context: Tensor) -> Tensor:
+        """With its channels last."""
+        factored = self.kernels[self.kernel_names[0]]
+        u = ops.reshape(ops.cast(factored.u, x.dtype), (*self.kernel_size, 1, factored.u.shape[1]))
+        # Not `tile`, whose shape PyTorch's exporter loses.
+        filters = u * ops.ones((self.channels, 1), x.dtype)
+        sizes = self.strides, self.padding, "channels_last", self.dilation_rate
+        a = ops.depthwise_conv(self._move_channels(x, 1, -1), filters, *sizes)
+        return factored.expand(a, context, groups=self.channels)
+
+    def get_config(self) -> Config:
+        config = super().get_config()
+        del config["groups"], config["kernel_regularizer"]
+        return {
+            **config,
+            "depth_multiplier": self.depth_multiplier,
+            "depthwise_regularizer": keras.regularizers.serialize(self.depthwise_regularizer),
+        }
+
+
+class _Depthwise(PerChannel):
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        strides: Sizes = 1,
+        padding: Padding = "valid",
+        depth_multiplier: int = 1,
+        data_format: DataFormat | None = None,
+        dilation_rate: Sizes = 1,
+        activation: Activation = None,
+        use_bias: bool = True,
+        depthwise_initializer: None = None,
+        bias_initializer: Initializer = "zeros",
+        depthwise_regularizer: Regularizer = None,
+        bias_regularizer: Regularizer = None,
+        activity_regularizer: Regularizer = None,
+        depthwise_constraint: None = None,
+        bias_constraint: Constraint = None,
+        *,
+        rank: int | None = None,
+        rank_factor: float | None = None,
+        mode: Mode = "additive",
+        dynamic_bias: bool | None = None,
+        orthogonal: bool | None = None,
+        update: Update = "chain",
+        context_regularizer: Regularizer = None,
+        context_only: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(1, **arguments_for(DynamicConvolution, locals()))
+        self._set_up(locals())
+
+    def output_channels(self, channels: int) -> int:
+        return channels * self.depth_multiplier
+
+    def _add_kernels(self) -> None:
+        self._add_depthwise_kernel(biased=True)
+
+    def call(self, inputs: list[Tensor]) -> Tensor:
+        return self.activation(self._move_channels(self._depthwise(*self.operands(inputs)), -1, 1))
+
+    def get_config(self) -> Config:
+        return {name: value for name, value in super().get_config().items() if name != "filters"}
+
+
+class _Separable(PerChannel):
+    kernel_names = ("depthwise_kernel", "pointwise_kernel")
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: Sizes,
+        strides: Sizes = 1,
+        padding: Padding = "valid",
+        data_format: DataFormat | None = None,
+        dilation_rate: Sizes = 1,
+        depth_multiplier: int = 1,
+        activation: Activation = None,
+        use_bias: bool = True,
+        depthwise_initializer: None = None,
+        pointwise_initializer: None = None,
+        bias_initializer: Initializer = "zeros",
+        depthwise_regularizer: Regularizer = None,
+        pointwise_regularizer: Regularizer = None,
+        bias_regularizer: Regularizer = None,
+        activity_regularizer: Regularizer = None,
+        depthwise_constraint: None = None,
+        pointwise_constraint: None = None,
+        bias_constraint: Constraint = None,
+        *,
+        rank: Rank = None,
+        rank_factor: float | None = None,
+        mode: Mode = "additive",
+        dynamic_bias: bool | None = None,
+        orthogonal: bool | None = None,
+        update: Update = "chain",
+        context_regularizer: Regularizer = None,
+        context_only: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        arguments = arguments_for(DynamicConvolution, locals())
+        super().__init__(**arguments, kernel_regularizer=pointwise_regularizer)
+        self._set_up(locals())
+        self.pointwise_regularizer = self.kernel_regularizer
+
+    @property
+    def bias(self) -> keras.Variable | None:
+        return self.pointwise_bias
+
+    def _add_kernels(self) -> None:
+        self._add_depthwise_kernel(biased=False)
+        rows = self.channels * self.depth_multiplier
+        self.add_biased_kernel("pointwise_kernel", rows, self.filters)
+
+    def call(self, inputs: list[Tensor]) -> Tensor:
+        x, context = self.operands(inputs)
+        h = self.kernels["pointwise_kernel"](self._depthwise(x, context), context)
+        return self.activation(self._move_channels(h, -1, 1))
+
+    def get_config(self) -> Config:
+        penalty = keras.regularizers.serialize(self.pointwise_regularizer)
+        return {**super().get_config(), "pointwise_regularizer": penalty}
+
+
+@register
+class DynamicDepthwiseConv1D(_Depthwise):
+    """`keras.layers.DepthwiseConv1D` on `[x, c]`. All else is as in `DynamicDepthwiseConv2D`."""
+
+    namesake, spatial_axes = keras.layers.DepthwiseConv1D, 1
+
+
+@register
+class DynamicDepthwiseConv2D(_Depthwise):
+    """A depthwise convolution whose kernel is assembled per sample from a context.
+
+    Each channel passes through the R filters in U. The context sets their strengths, and each
+    output channel mixes them by its row of V. A call therefore holds R times the input in memory.
+
+    The positional arguments are those of `keras.layers.DepthwiseConv2D`. `depthwise_regularizer`
+    applies to s, and the kernel's initializer and constraint are refused. The keyword-only
+    arguments and the shapes are as in `DynamicConv2D`, but there is no `residual`.
+
+    Examples:
+        >>> import keras, dynamic_kernels as dk
+        >>> x, c = keras.Input((28, 28, 16)), keras.Input((8,))
+        >>> dk.DynamicDepthwiseConv2D(3, depth_multiplier=2)([x, c]).shape
+        (None, 26, 26, 32)
+    """
+
+    namesake, spatial_axes = keras.layers.DepthwiseConv2D, 2
+
+
+@register
+class DynamicSeparableConv1D(_Separable):
+    """`keras.layers.SeparableConv1D` on `[x, c]`. All else is as in `DynamicSeparableConv2D`."""
+
+    namesake, spatial_axes = keras.layers.SeparableConv1D, 1
+
+
+@register
+class DynamicSeparableConv2D(_Separable):
+    """A `DynamicDepthwiseConv2D`, and then a `DynamicDense` over the channels.
+
+    The positional arguments are those of `keras.layers.SeparableConv2D`. The weights are named
+    `depthwise_u`, `pointwise_u` and so on. `rank` is one number for both kernels, or a dict with
+    the keys `"depthwise_kernel"` and `"pointwise_kernel"`.
+
+    Examples:
+        >>> import keras, dynamic_kernels as dk
+        >>> x, c = keras.Input((28, 28, 16)), keras.Input((8,))
+        >>> dk.DynamicSeparableConv2D(24, 3, padding="same")([x, c]).shape
+        (None, 28, 28, 24)
+    """
+
+    namesake, spatial_axes = keras.layers.SeparableConv2D, 2
