@@ -6,7 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Where to look for PyTorch's CPU build. PyPI's build for Linux brings gigabytes of CUDA.
 PIP_FIND_LINKS ?= https://download.pytorch.org/whl/cpu/torch/
 
-.PHONY: demo test test-jax test-torch test-quick gpu-check lint docs
+.PHONY: demo test test-jax test-torch test-quick gpu-wheels gpu-check lint docs
 
 demo: .venv/experiments.installed
 	$(BIN)/dynamic-kernels artificial --quick --out results/demo
@@ -25,6 +25,9 @@ test-torch: .venv/dev.installed
 
 test-quick: .venv/dev.installed
 	$(PYTEST) -m "not slow"
+
+gpu-wheels: .venv/gpu-needs.txt
+	$(PYTHON) -m pip download --quiet --only-binary :all: -r $< --dest "$(or $(WHEELS),wheels)"
 
 gpu-check: .venv/gpu/installed
 	.venv/gpu/bin/python tests/gpu_check.py $(FLAGS)
@@ -46,14 +49,20 @@ $(BIN)/pip:
 	$(INSTALL) --no-deps --retries 1 $(addprefix --find-links=,$(PIP_FIND_LINKS)) $(shell grep -o 'torch==.*' setup.cfg)
 	touch $@
 
-# It sees the packages of $(PYTHON), JAX or PyTorch among them, and adds all but TensorFlow.
+# All that the GPU check needs, but for a back end.
+.venv/gpu-needs.txt: setup.cfg
+	mkdir -p $(@D)
+	sed -n '/^install_requires/,/^fast/p' $< | grep '^    [a-z]' | grep -v 'tensorflow\|keras-hub' > $@
+	printf '%s\n' hypothesis pytest pytest-xdist 'setuptools>=70.1' >> $@
+
+# It sees the packages of $(PYTHON), JAX or PyTorch among them. With WHEELS it needs no network.
 SITES := -c "import site; print(*site.getsitepackages(), sep='\n')"
-.venv/gpu/installed: setup.cfg
+GPU_INSTALL = .venv/gpu/bin/pip install --quiet --no-compile $(if $(WHEELS),--no-index --find-links "$(WHEELS)")
+.venv/gpu/installed: .venv/gpu-needs.txt
 	$(PYTHON) -m venv $(@D)
 	$(PYTHON) $(SITES) > "$$($(@D)/bin/python $(SITES) | head -1)/outer.pth"
-	sed -n '/^install_requires/,/^fast/p' $< | grep '^    [a-z]' | grep -v 'tensorflow\|keras-hub' > $(@D)/needs.txt
-	$(@D)/bin/pip install --quiet --no-compile -r $(@D)/needs.txt hypothesis pytest pytest-xdist
-	$(@D)/bin/pip install --quiet --no-deps --editable .
+	$(GPU_INSTALL) -r $<
+	$(GPU_INSTALL) --no-deps --editable .
 	touch $@
 
 .venv/%.installed: setup.cfg setup.py | $(BIN)/pip

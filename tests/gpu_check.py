@@ -1,10 +1,12 @@
-"""`make gpu-check`: the speed suite, the layers' tests and each experiment, on this machine's GPU.
+"""`make gpu-check`: the speed suite, each experiment and the layers' tests, on this machine's GPU.
 
-It writes `summary.md` and a log per stage, and exits with 1 unless every stage passes in time.
+It writes a summary, and an archive of all logs and results. It exits with 1 unless every
+stage passes in time.
 """
 
 import argparse
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -18,14 +20,15 @@ ROOT = Path(__file__).parents[1]
 DATA = "tests/fixtures/results/data"
 COMMAND = "-m dynamic_kernels_experiments"
 PYTEST = "-m pytest --quiet -p no:cacheprovider"
-LAYERS = "tests/contract tests/dynamic_kernels tests/surrogate tests/contextual_neurons"
+LAYERS = (
+    "tests/contract tests/dynamic_kernels tests/adapter tests/surrogate tests/contextual_neurons"
+)
 ONCE = "--quick --runs 1 --epochs 2"
 # Each process holds some of the card's memory.
 WORKERS = min(os.cpu_count(), 8)
 
 SPEED = f"{COMMAND} bench --suites headline"
 CHECKS = {
-    "layers": f"{PYTEST} -n {WORKERS} {LAYERS}",
     "artificial": f"{COMMAND} artificial {ONCE}",
     "fields": f"{COMMAND} fields --quick",
     "covid": f"{COMMAND} covid --data {DATA}/covid {ONCE}",
@@ -37,6 +40,8 @@ CHECKS = {
     # The command itself would download a ResNet.
     "geo100": f"{PYTEST} tests/experiments/geo100/test_command.py -k easy_task",
 }
+# Last, so that running out of time costs nothing else.
+LONG = {"layers": f"{PYTEST} -n {WORKERS} --dist worksteal {LAYERS}"}
 DESCRIBE = (
     "from dynamic_kernels_experiments.common.harness import distribute, options;"
     "print(distribute.describe_device(options.Options()))"
@@ -64,7 +69,7 @@ def run_stage(name, arguments, out, deadline):
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=ROOT / "results/gpu-check")
-    parser.add_argument("--minutes", type=float, default=7.5, help="stop whatever still runs")
+    parser.add_argument("--minutes", type=float, default=7, help="stop whatever still runs")
     parser.add_argument("--cpu", action="store_true", help="go on without a GPU")
     options = parser.parse_args(arguments)
     deadline = time.monotonic() + 60 * options.minutes
@@ -81,14 +86,17 @@ def main(arguments=None):
     options.out.mkdir(parents=True, exist_ok=True)
     out = Path(tempfile.mkdtemp(prefix=f"{backend}-", dir=options.out.resolve()))
     stages = [run_stage("speed", SPEED, out, deadline)]  # alone, since it is timed
-    with ThreadPoolExecutor(max(WORKERS // 2, 2)) as pool:
+    with ThreadPoolExecutor(max(WORKERS, 2)) as pool:
         stages += pool.map(lambda stage: run_stage(*stage, out, deadline), CHECKS.items())
+    stages += [run_stage(*stage, out, deadline) for stage in LONG.items()]
 
     lines = [f"# {backend} on {device}", "", "| Stage | Outcome | Seconds |", "| --- | --- | --- |"]
     lines += [f"| {name} | {outcome} | {seconds:.0f} |" for name, outcome, seconds in stages]
-    print(*lines, f"\nThe logs and summary.md are in {out}", sep="\n")
+    print(*lines, f"\nWrote {out}.md, and all logs and results in {out}.tar.gz", sep="\n")
     lines += ["", *(path.read_text("utf-8") for path in out.glob("speed/report.md"))]
-    (out / "summary.md").write_text("\n".join(lines), "utf-8")
+    Path(f"{out}.md").write_text("\n".join(lines), "utf-8")
+    shutil.make_archive(out, "gztar", out.parent, out.name)
+    shutil.rmtree(out)
     return any(outcome != "passed" for _, outcome, _ in stages)
 
 

@@ -22,6 +22,7 @@ def check(monkeypatch, tmp_path):
         monkeypatch.setattr(gpu_check, "DESCRIBE", f"print({device!r})")
         monkeypatch.setattr(gpu_check, "SPEED", "-c pass")
         monkeypatch.setattr(gpu_check, "CHECKS", checks)
+        monkeypatch.setattr(gpu_check, "LONG", {"last": "-c pass"})
         return gpu_check.main(["--out", str(tmp_path), "--minutes", "0.04"])
 
     return check
@@ -30,9 +31,11 @@ def check(monkeypatch, tmp_path):
 def test_the_summary_names_the_card_and_each_stage_that_did_not_pass(check, tmp_path):
     assert not check("GPU (A card)", {"fine": "-c pass"})
     assert check("GPU (A card)", {"wrong": "-c 1/0", "slow": "-c __import__('time').sleep(60)"})
-    summary = max((path.read_text() for path in tmp_path.glob("*/summary.md")), key=len)
+    summary = max((path.read_text() for path in tmp_path.glob("*.md")), key=len)
     assert summary.startswith("# torch on GPU (A card)")
     assert "| wrong | failed |" in summary and "| slow | out of time |" in summary
+    assert summary.index("| speed |") < summary.index("| wrong |") < summary.index("| last |")
+    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".gz", ".gz", ".md", ".md"]
 
 
 def test_a_machine_with_no_gpu_is_refused(check, tmp_path, capsys):

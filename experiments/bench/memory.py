@@ -5,15 +5,26 @@ import ctypes
 import math
 import platform
 import re
+import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import keras
 
 
 def peak_megabytes(call: Callable[[], object], calls: int) -> float:
-    """The peak over some calls: in TensorFlow's pool, or resident on Linux; elsewhere NaN."""
-    if keras.backend.backend() == "tensorflow":
+    """The peak over some calls: in a GPU's memory or TensorFlow's pool, or resident on Linux."""
+    backend = keras.backend.backend()
+    if backend == "torch" and (cuda := sys.modules["torch"].cuda).is_available():
+        cuda.reset_peak_memory_stats()
+        before = cuda.memory_allocated()
+        for _ in range(calls):
+            call()
+        return (cuda.max_memory_allocated() - before) / 1e6
+    if backend == "jax" and (device := sys.modules["jax"].devices()[0]).memory_stats():
+        return _watched_peak(device.memory_stats, call, calls)
+    if backend == "tensorflow":
         # On a GPU, and under oneDNN, tensors come from a pool that stays resident. Only then
         # does TensorFlow count them.
         with contextlib.suppress(ValueError):
@@ -30,6 +41,21 @@ def peak_megabytes(call: Callable[[], object], calls: int) -> float:
     for _ in range(calls):
         call()
     return max(_status("VmHWM") - before, 0) / 1e6
+
+
+def _watched_peak(
+    stats: Callable[[], dict[str, int]], call: Callable[[], object], calls: int
+) -> float:
+    """JAX cannot reset a device's peak. Unless the calls raise it, it is sampled as they run."""
+    before, seen = stats(), 0
+    with ThreadPoolExecutor(1) as pool:
+        work = pool.submit(lambda: [call() is None for _ in range(calls)])
+        while not work.done():
+            seen = max(seen, stats()["bytes_in_use"])
+        work.result()
+    if (peak := stats()["peak_bytes_in_use"]) > before["peak_bytes_in_use"]:
+        seen = peak
+    return max(seen - before["bytes_in_use"], 0) / 1e6
 
 
 def _pooled_peak(call: Callable[[], object], calls: int) -> float:
