@@ -11,6 +11,7 @@ from typing import NoReturn
 from .bench import command as bench
 from .common.errors import InputError
 from .common.harness import distribute
+from .common.provenance import PAPERS, PROGRAM
 from .common.reports import escape
 from .comparison import command as compare
 from .fields import command as fields
@@ -33,7 +34,6 @@ COMMANDS = {
     "surrogate": surrogate,
     "uci": uci,
 }
-PROGRAM = "dynamic-kernels"
 BAD_INPUT = 2
 INTERRUPTED = 130
 
@@ -70,8 +70,9 @@ def build_parser() -> argparse.ArgumentParser:
     for name, module in COMMANDS.items():
         # An abbreviation that works today would break when a flag is added.
         about = module.__doc__
+        cited = f"{about} It reruns {PAPERS[name]}." if name in PAPERS else about
         module.add_arguments(
-            subparsers.add_parser(name, help=about, description=about, allow_abbrev=False)
+            subparsers.add_parser(name, help=about, description=cited, allow_abbrev=False)
         )
     return parser
 
@@ -83,7 +84,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Redirected on Windows, the output has a code page that lacks most characters.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        flags = vars(build_parser().parse_args(argv))
+        arguments = list(sys.argv[1:] if argv is None else argv)
+        flags = vars(build_parser().parse_args(arguments))
+        flags["arguments"] = arguments
         command = COMMANDS[flags["command"]]
         with distribute.session(command.Options.from_flags(flags)) as options:
             command.run(options)
@@ -95,7 +98,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _refuse(str(error))
     except ModuleNotFoundError as error:
         module = (error.name or "").partition(".")[0]
-        if module not in EXTRA_MODULES | {"ezyrb"}:
+        if module not in EXTRA_MODULES | {"ezyrb", "tokenizers"}:
             raise
         extra = "experiments" if module in EXTRA_MODULES else "rivals"
         return _refuse(f'this command needs {module}: pip install "{PROGRAM}[{extra}]"')

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import keras
 import pandas as pd
 from matplotlib import ticker
 from matplotlib.figure import Figure
@@ -16,7 +15,7 @@ FIXED_COLUMNS = {"suite", "case", "model", "seed", "backend", "device", "ms", "w
 def write(results: pd.DataFrame, folder: Path) -> None:
     report = Report("Benchmark", folder)
     report.text(
-        f"Device: {'; '.join(results.device.unique())}. Keras {keras.__version__}. A ratio is to "
+        f"Device: {'; '.join(results.device.unique())}. A ratio is to "
         "the first row of its case, with the lowest and highest of the repeats in brackets."
     )
     for (suite, backend), rows in results.groupby(["suite", "backend"], sort=False):

@@ -45,7 +45,7 @@ class Joined(layers.Layer):
 
     def call(self, inputs: Any) -> Any:
         x, context = inputs
-        of_x, of_context = ops.split(self.kernel, [x.shape[-1]])
+        of_x, of_context = self.kernel[: x.shape[-1]], self.kernel[x.shape[-1] :]
         return self.activation(ops.matmul(x, of_x) + (context @ of_context + self.bias)[:, None])
 
 

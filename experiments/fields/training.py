@@ -65,11 +65,10 @@ class Learner:
                 warmth = min((done + STAGE / recipe.steps / 2) / recipe.warm_up, 1)
                 yield rate * warmth * (1 + math.cos(math.pi * done)) / 2
                 steps += STAGE
-                done = (
-                    (time.perf_counter() - start) / recipe.seconds
-                    if timed
-                    else steps / recipe.steps
-                )
+                done = steps / recipe.steps
+                if timed:
+                    self.trainer.wait()
+                    done = (time.perf_counter() - start) / recipe.seconds
 
         seconds = self.trainer.fit_on_draws(draw, rates(), seed)
         outcome = scored(problem, functools.partial(self.predict, problem))

@@ -1,5 +1,6 @@
 """The three actions, each a thin layer over `dk.Surrogate`."""
 
+import json
 import re
 import sys
 import warnings
@@ -13,8 +14,10 @@ import dynamic_kernels as dk
 from dynamic_kernels.surrogate.runs import numbers, without_marks
 from dynamic_kernels.surrogate.surrogate import STEPS
 
+from ..common import provenance
 from ..common.errors import InputError, naming, refusing
 from ..common.files import replacing
+from ..common.harness.manifest import FORMAT
 from ..common.reports import escape
 from ..common.tables.cells import fold
 from ..common.tables.reader import read_table
@@ -27,6 +30,8 @@ MOST_PREDICTIONS = 10_000
 
 
 def fit(options: Options, runs: Runs) -> None:
+    if provenance.saved(options.out).get("command", options.command) != options.command:
+        raise InputError(f"{options.out} holds another command's results: choose another --out")
     steps = STEPS if options.steps is None else options.steps
     surrogate, remarks = dk.Surrogate(options.seed, steps=steps), []
     with naming(options.source), refusing():
@@ -36,6 +41,10 @@ def fit(options: Options, runs: Runs) -> None:
             remarks.append(_test(surrogate, *_part(runs, 1)[:3]))
     with replacing(options.out / MODEL) as partial:
         surrogate.save(partial)
+    with replacing(options.out / provenance.MANIFEST) as partial:
+        manifest = {"format": FORMAT, "command": options.command, "options": {}}
+        history = [provenance.record(options.arguments)]
+        partial.write_text(json.dumps(manifest | {"history": history}, indent=2), "utf-8")
     for name in (MESH, AXES):
         (options.out / name).unlink(missing_ok=True)
     if runs.axes:

@@ -1,3 +1,6 @@
+import json
+
+import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -51,3 +54,20 @@ def test_the_command_learns_reports_and_resumes(tmp_path, capsys):
     assert "--recipe tuned, but this command has --recipe paper" in capsys.readouterr().err
     assert main([*line, "--update", "paper"]) == 2
     assert "--update weighted, but this command has --update paper" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_report_and_its_folder_say_what_to_cite(tmp_path, without_xla, capsys):
+    line = f"artificial --quick --models x --hidden 0 --alpha 1 --epochs 1 --out {tmp_path}"
+    for flags in ("", " --seed 7", " --runs 1"):
+        assert main(f"{line}{flags}".split()) == 0
+    history = json.loads((tmp_path / "experiment.json").read_text())["history"]
+    assert [each["command"] for each in history] == [
+        f"dynamic-kernels {line}{flags}" for flags in ("", " --seed 7")
+    ]
+    assert {"dynamic-kernels", "keras", keras.backend.backend()} < history[0]["versions"].keys()
+    report = (tmp_path / "report.md").read_text("utf-8").replace("\\", "")
+    said = "Tables 1 to 3 of Vander", "a quick run", "--recipe paper", f"keras {keras.__version__}"
+    assert all(words in report for words in said)
+    assert main(["uci", "--help"]) == 0
+    assert "Huk," in capsys.readouterr().out

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 from safetensors.numpy import load_file
-from tokenizers import Padding, Tokenizer, Truncation
 
 from ...common.errors import InputError
 from ...common.harness.download import fetch_from_hub, locate
@@ -81,6 +80,8 @@ def _read(path: Path, encoding: str) -> dict[str, int]:
 
 
 def sentences(folder: Path | None) -> Sentences:
+    from tokenizers import Padding, Tokenizer, Truncation
+
     tasks = labelled(folder)
     tokenizer = Tokenizer.from_file(str(fetch_from_hub(_MODEL, "tokenizer.json", _REVISION)))
     tokenizer.truncation, tokenizer.padding = Truncation(LENGTH), Padding(length=LENGTH)

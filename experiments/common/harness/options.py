@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -20,6 +20,8 @@ class Options:
     data_flags: ClassVar[tuple[str, ...]] = ()
 
     command: str = ""
+    # As they were typed, for the record.
+    arguments: tuple[str, ...] = field(default=(), compare=False)
     out: Path = Path("results")
     models: tuple[str, ...] | None = None
     seed: int = 0

@@ -10,15 +10,15 @@ from typing import Any, Self
 import filelock
 import pandas as pd
 
-from .. import migration
+from .. import migration, provenance
 from ..errors import InputError
 from ..files import replacing
+from ..provenance import MANIFEST
 from ..reports import escape
 from . import distribute, manifest
 from .options import Options
 
 RESULTS = "results.csv"
-MANIFEST = "experiment.json"
 # What commands write, and so might overwrite in a folder that is not theirs.
 OUTPUTS = (RESULTS, "report.md", "*.png", "*.keras")
 
@@ -31,6 +31,7 @@ class ResultStore:
         conditions = dict(conditions)
         self._former_data = conditions.pop(migration.FORMER_DATA, None)
         self._manifest = manifest.describe(options, conditions)
+        self._history: list[dict[str, Any]] = []
         self._rows: list[dict[str, str]] = []
         self._keys: dict[tuple[str, ...], set[tuple[Any, ...]]] = {}
 
@@ -65,7 +66,9 @@ class ResultStore:
         self._rows.append(distribute.chiefs({name: _cell(value) for name, value in row.items()}))
         self._keys.clear()
         self._write(RESULTS, self._csv())
-        if self._columns() != columns:
+        entry = provenance.record(self._options.arguments)
+        if (new := entry not in self._history) or self._columns() != columns:
+            self._history += [entry] * new
             self._write_manifest()
 
     def frame(self) -> pd.DataFrame:
@@ -99,6 +102,7 @@ class ResultStore:
         try:
             theirs, self._rows = migration.results(theirs, rows, self._manifest, self._former_data)
             change = manifest.difference(theirs, self._manifest, self._options)
+            self._history = list(theirs.get("history", ()))
             lost = [name for name in theirs["columns"] if rows and name not in rows[0]]
         except (KeyError, TypeError, AttributeError):
             raise self._unreadable() from None
@@ -151,7 +155,8 @@ class ResultStore:
         return [row for _, row in rows]
 
     def _write_manifest(self) -> None:
-        self._write(MANIFEST, json.dumps({**self._manifest, "columns": self._columns()}, indent=2))
+        found = {"columns": self._columns(), "history": self._history}
+        self._write(MANIFEST, json.dumps(self._manifest | found, indent=2))
 
     def _columns(self) -> list[str]:
         return list(dict.fromkeys(name for row in self._rows for name in row))

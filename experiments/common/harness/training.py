@@ -127,7 +127,7 @@ class Trainer:
             self._finalize()
         else:
             self.model.set_weights(best_weights)
-        _values(self.model.weights[:1])  # waits for a GPU to finish
+        self.wait()
         return Fit(time.perf_counter() - start, errors)
 
     def fit_on_draws(
@@ -149,7 +149,7 @@ class Trainer:
             arrays = draw(rng)
             self._train(arrays, len(arrays[0]))
         self._finalize()
-        _values(self.model.weights[:1])  # waits for a GPU to finish
+        self.wait()
         return time.perf_counter() - start
 
     def predict(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
@@ -159,6 +159,10 @@ class Trainer:
             rows = [_single_precision(array[start : start + PREDICTION_ROWS]) for array in inputs]
             outputs.append(keras.ops.convert_to_numpy(self.model(rows, training=False)))
         return np.concatenate(outputs)
+
+    def wait(self) -> None:
+        """Return once the steps are done. JAX and GPUs only queue them."""
+        _values(self.model.trainable_weights[:1])
 
     def _reset(self, seed: int) -> None:
         keras.utils.set_random_seed(seed)

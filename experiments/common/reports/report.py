@@ -10,6 +10,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from .. import provenance
 from ..files import replacing
 from . import escape, summary
 
@@ -27,6 +28,8 @@ class Report:
             self._console.width = 240  # a log file has no edge at which to fold a table
         self._markdown = [f"# {escape.markdown(title)}"]
         self._terminal: list[RenderableType] = [Text(escape.printable(title), style="bold")]
+        for remark in provenance.remarks(folder):
+            self.text(remark)
 
     def text(self, paragraph: str, *, show: bool = True) -> None:
         """Add a paragraph."""

@@ -1,4 +1,4 @@
-"""Classify artificial data whose rule depends on the context (Tables 1 to 3)."""
+"""Learn a rule that depends on the context (Vander Mijnsbrugge, Tables 1-3)."""
 
 import argparse
 

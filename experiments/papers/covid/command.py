@@ -1,4 +1,4 @@
-"""Forecast COVID-19 cases in India's states from population statistics (Tables 4 and 5)."""
+"""Forecast COVID-19 cases in India's states (Vander Mijnsbrugge, Tables 4-5)."""
 
 import argparse
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Classify photos with their tags as the context (the paper's Tables 6 to 9)."""
+"""Classify photos with their tags as the context (Vander Mijnsbrugge, Tables 6-9)."""
 
 import argparse
 import sys

@@ -1,4 +1,4 @@
-"""Compare contextual neurons with an MLP and with static pruning, on four UCI data sets."""
+"""Compare contextual neurons with an MLP and with static pruning on UCI data (Huk)."""
 
 import argparse
 import os

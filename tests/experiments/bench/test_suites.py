@@ -1,3 +1,7 @@
+import sys
+from threading import Event
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -41,7 +45,15 @@ def test_peak_memory_sees_a_passing_tensor_in_memory_that_was_used_before():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("suite", [name for name in SUITES if name not in ON_REQUEST])
+@pytest.mark.parametrize(
+    "suite",
+    [
+        # PyTorch has nothing to trace, which is most of a quick suite's time.
+        pytest.param(name, marks=[] if name == "headline" else pytest.mark.backend("torch"))
+        for name in SUITES
+        if name not in ON_REQUEST
+    ],
+)
 def test_each_suite_reports_ratios_to_its_peer(suite, tmp_path, without_xla):
     command = ["bench", "--quick", "--calls", "5", "--suites", suite, "--out", str(tmp_path)]
     assert cli.main(command) == 0
@@ -56,3 +68,24 @@ def test_each_suite_reports_ratios_to_its_peer(suite, tmp_path, without_xla):
         assert derived_rank(*PAPER_SIZE[:3], default.mode, default.rank_factor) == DEFAULT_RANK
         assert 0 < results[results.model == "orthogonal=True"].orthogonality_error.item() <= 0.01
     assert suite in (tmp_path / "report.md").read_text()
+
+
+@pytest.mark.parametrize("earlier_peak", [0, 9_000_000_000])
+def test_on_jax_peak_memory_is_the_devices(earlier_peak, monkeypatch):
+    stats, sampled = {"bytes_in_use": 5_000_000, "peak_bytes_in_use": earlier_peak}, Event()
+
+    def memory_stats():
+        found = dict(stats)
+        if found["bytes_in_use"] > 5_000_000:
+            sampled.set()
+        return found
+
+    def call():
+        stats.update(bytes_in_use=45_000_000, peak_bytes_in_use=max(earlier_peak, 45_000_000))
+        sampled.wait(10)
+        stats.update(bytes_in_use=5_000_000)
+
+    jax = SimpleNamespace(devices=lambda: [SimpleNamespace(memory_stats=memory_stats)])
+    monkeypatch.setitem(sys.modules, "jax", jax)
+    monkeypatch.setattr("keras.backend.backend", lambda: "jax")
+    assert peak_megabytes(call, 1) == 40
