@@ -15,7 +15,7 @@ pip install "dynamic-kernels[experiments]"   # also the dynamic-kernels command
 dynamic-kernels artificial --quick           # a short experiment, with no data to download
 ```
 
-That installs TensorFlow. The layers also run on [JAX and PyTorch](docs/install.md).
+That installs TensorFlow. The layers also run on [JAX and PyTorch](docs/index.md#install).
 
 The manual comes with the source: unpack the `.tar.gz` file under **Download files** on this page.
 Paths such as `docs/index.md` are in that folder, and `make test` runs the tests there.

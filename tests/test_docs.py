@@ -3,6 +3,7 @@
 import ast
 import doctest
 import re
+import runpy
 import shlex
 import textwrap
 from pathlib import Path
@@ -38,6 +39,17 @@ def test_python_examples(page, tmp_path, monkeypatch):
     namespace = {"__name__": "example"}
     for block in blocks(page, "python"):
         exec(compile(block, str(page), "exec"), namespace)
+
+
+@pytest.mark.slow
+def test_the_heat_equation_is_learned_from_its_residual():
+    after_adam, after_both = runpy.run_path(str(ROOT / "examples/heat_equation.py"))["errors"]
+    assert after_both < min(0.01, after_adam / 3)
+
+
+def test_the_manual_stays_short():
+    readme, *manual = (len(page.read_text("utf-8").split()) for page in PAGES)
+    assert readme < 750 and sum(manual) <= 18_000
 
 
 def test_every_documented_command_parses():

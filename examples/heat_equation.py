@@ -1,20 +1,10 @@
-# Training from the equation alone
+"""Learn a family of solutions from the equation alone, with Adam and then L-BFGS, on TensorFlow.
 
-A network can learn a whole family of solutions with no simulation, by driving the equation's residual to
-zero at random points. This is often called a physics-informed network. The example runs on TensorFlow.
+The family is u_t = k u_xx for x and t from 0 to 1, and every k from 0.01 to 0.1. The field is zero
+at both ends, and starts as sin(πx) + sin(2πx). The network gives only a correction that vanishes
+there, so the loss has one term. Each point has a context of its own, since the loss needs its u_t.
+"""
 
-The family is the heat equation $u_t = k\,u_{xx}$ for $x$ and $t$ from 0 to 1, and every $k$ from 0.01 to
-0.1. The field is zero at both ends, and starts as $\sin \pi x + \sin 2 \pi x$.
-
-## The model and its loss
-
-The network gives only a correction, which vanishes at the start and at both ends. Those conditions then
-hold exactly, and the loss has one term.
-
-This loop never passes `training=True`, so `adapt` tells the encoder the context's range. The loss is a
-function of one flat vector of weights, which is the form that SciPy wants.
-
-```python
 import keras
 import numpy as np
 import tensorflow as tf
@@ -29,12 +19,12 @@ points = np.random.default_rng(0).uniform(low, high, (512, 3))
 encoder = dk.ContextEncoder(4, hidden=16, frequency=1, dtype="float64")
 model = dk.DynamicMLP([16, 16, 1], "tanh", rank=4, encoder=encoder, dtype="float64")
 model.build([(None, 1), (None, 2)])
-encoder.adapt([low[1:], high[1:]])
+encoder.adapt([low[1:], high[1:]])  # since this loop never says that it trains
 shapes = [weight.shape for weight in model.trainable_weights]
 sizes = [np.prod(shape) for shape in shapes]
 
 
-def field(flat, x, t, k):
+def field(flat: tf.Tensor, x: tf.Tensor, t: tf.Tensor, k: tf.Tensor) -> tf.Tensor:
     weights = list(map(tf.reshape, tf.split(flat, sizes), shapes))
     inputs = [4 * x - 2, tf.concat([t, k], axis=1)]
     correction, _ = model.stateless_call(weights, model.non_trainable_variables, inputs)
@@ -42,25 +32,20 @@ def field(flat, x, t, k):
 
 
 @tf.function
-def loss_and_gradient(flat):
+def loss_and_gradient(flat: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     x, t, k = tf.split(points, 3, axis=1)
     u_x, u_t = tf.gradients(field(flat, x, t, k), [x, t])
     loss = tf.reduce_mean((u_t - k * tf.gradients(u_x, x)[0]) ** 2)
     return loss, tf.gradients(loss, flat)[0]
 
 
-def error(flat):
+def error(flat: np.ndarray) -> float:
     """Against the exact solution, at points and coefficients that training never saw."""
     x, t, k = tf.split(np.random.default_rng(1).uniform(low, high, (2000, 3)), 3, axis=1)
     exact = sum(np.sin(n * np.pi * x) * np.exp(-k * (n * np.pi) ** 2 * t) for n in (1, 2))
     return np.sqrt(np.mean((field(flat, x, t, k) - exact) ** 2)) / exact.std()
-```
 
-## Adam, then L-BFGS
 
-Adam finds the rough shape. L-BFGS, which needs the true gradient and gains from `float64`, then refines it.
-
-```python
 flat = np.concatenate([weight.numpy().ravel() for weight in model.trainable_weights])
 flat, adam = keras.Variable(flat, dtype="float64"), keras.optimizers.Adam(0.01)
 step = tf.function(lambda: adam.apply([loss_and_gradient(flat + 0)[1]], [flat]))
@@ -75,14 +60,8 @@ found = optimize.minimize(
     method="L-BFGS-B",
     options={"maxiter": 500},
 )
-assert error(found.x) < min(0.01, error(flat.numpy()) / 3)
+errors = error(flat.numpy()), error(found.x)
+print("The error is {:.1%} after Adam, and {:.2%} after L-BFGS.".format(*errors))
 
 for weight, value in zip(model.trainable_weights, tf.split(found.x, sizes), strict=True):
     weight.assign(tf.reshape(value, weight.shape))
-```
-
-On an AMD EPYC, the error is 3.0% of the field's standard deviation after Adam, and 0.51% after L-BFGS.
-The last lines put the weights into the model, which can now be saved or
-[folded for one coefficient and time](fields.md#fold-one-context-and-export-it).
-
-Here every point has a context of its own, because the loss needs each point's own $u_t$.
