@@ -181,8 +181,9 @@ class ContextualMLPClassifier(ClassifierMixin, BaseEstimator):
             return min(first, attempt(groups, 2), attempt(groups, 4), key=lambda a: a[1][-1])
 
         def error(groups: int) -> float:
-            outputs = network.evaluate(trained(groups)[0], x, seed)[0]
-            return float(np.mean(outputs.argmax(axis=1) != labels))
+            """The mean over the classes, so that a rare one counts."""
+            wrong = network.evaluate(trained(groups)[0], x, seed)[0].argmax(axis=1) != labels
+            return float(np.mean(np.bincount(labels, wrong) / np.bincount(labels)))
 
         affordable = (
             groups

@@ -42,6 +42,8 @@ CHECKS = {
 }
 # Last, so that running out of time costs nothing else.
 LONG = {"layers": f"{PYTEST} -n {WORKERS} --dist worksteal {LAYERS}"}
+# pytest ends with 5 where it skips a whole file, as it does without EZyRB.
+OUTCOMES = {0: "passed", 5: "skipped"}
 DESCRIBE = (
     "from dynamic_kernels_experiments.common.harness import distribute, options;"
     "print(distribute.describe_device(options.Options()))"
@@ -56,7 +58,7 @@ def run_stage(name, arguments, out, deadline):
     with (out / f"{name}.log").open("w") as log:
         process = subprocess.Popen(command, stdout=log, stderr=log, cwd=ROOT, process_group=0)
         try:
-            outcome = "failed" if process.wait(deadline - start) else "passed"
+            outcome = OUTCOMES.get(process.wait(deadline - start), "failed")
         except subprocess.TimeoutExpired:
             outcome = "out of time"
         finally:
@@ -97,7 +99,7 @@ def main(arguments=None):
     Path(f"{out}.md").write_text("\n".join(lines), "utf-8")
     shutil.make_archive(out, "gztar", out.parent, out.name)
     shutil.rmtree(out)
-    return any(outcome != "passed" for _, outcome, _ in stages)
+    return any(outcome not in OUTCOMES.values() for _, outcome, _ in stages)
 
 
 if __name__ == "__main__":

@@ -47,8 +47,9 @@ class ContextualDense(ContextualLayer):
             `window`), `"ocfa"` (a sliding `window`), `"prdfa"` or `"rdfa"` (as `"cfa"`, in a
             random order that is kept or drawn anew), or an `AttentionFunction`.
         num_groups: The number of groups, K. With fewer inputs, each input is a group. The default
-            is 7, but then a layer of up to 7 inputs and no `target_read` does not regroup itself,
-            and stays a `Dense`: neurons that stop after one input could not even learn XOR.
+            is 7. A layer of up to 7 inputs stays a `Dense` unless you set this, `attention`,
+            `stop`, `threshold` or `target_read`: neurons that stop after one input cannot
+            learn XOR.
         window: The groups per step. `"sigma_if"` ignores it.
         threshold: The φ at which a neuron stops; a lower one reads less. It is 0.6 unless you
             give this or `target_read`.

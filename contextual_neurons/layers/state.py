@@ -198,7 +198,9 @@ class GroupedLayer(keras.layers.Layer):
         every = self.regroup_every
         if not (every and self.trainable and self._keeps_own_schedule):
             return
-        if self._sizes[0] == 1 and not self._groups_given and self.target_read is None:
+        scan = self.attention, self.stop, self._fixed_threshold, self.target_read
+        by_default = scan == ("sigma_if", "absolute", _DEFAULT_THRESHOLD, None)
+        if self._sizes[0] == 1 and by_default and not self._groups_given:
             return
         steps, planned, ranks, grouped = map(
             ops.convert_to_tensor, (self.steps, self.next_regroup, self.ranks, self.grouped)

@@ -32,6 +32,19 @@ def sublayers(layer: keras.Layer, recursive: bool = False) -> list[keras.Layer]:
     return private("_flatten_layers", layer)(include_self=False, recursive=recursive)
 
 
+def source_inputs(tensor: keras.KerasTensor) -> list[keras.KerasTensor]:
+    """As `keras.utils.get_source_inputs`, which takes for ever behind many residual blocks."""
+    sources, seen, waiting = [], set(), [tensor]
+    while waiting:
+        if id(each := waiting.pop()) not in seen:
+            seen.add(id(each))
+            operation, index, _ = getattr(each, "_keras_history", (None, 0, 0))
+            before = private("_inbound_nodes", operation)[index].input_tensors if operation else []
+            sources += [each] * (not before)
+            waiting += reversed(before)
+    return sources
+
+
 def own_attributes(layer: keras.Layer) -> dict[str, object]:
     """Those that the layer's own class set."""
     bare = keras.Model(name="bare")

@@ -168,8 +168,7 @@ def _wrappers() -> Iterator[tuple[object, str, object]]:
     backend = keras.backend.backend()
     (home, names, served), library = _RECOMPUTING[backend], sys.modules[backend]
     if all(hasattr(sys.modules.get(home), name) for name in names):
-        wrappers: dict[str, Callable[..., Any]]
-        wrappers = {"torch": _checkpoint, "jax": _traced_anew, "tensorflow": _recomputed}
+        wrappers: Any = {"torch": _checkpoint, "jax": _traced_anew, "tensorflow": _recomputed}
         yield from (around(sys.modules[home], name, wrappers[backend]) for name in names)
     else:
         refusal = functools.partial(_refuse_recomputing, home)

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._utils import checks
 from .._utils.aliases import Args, Config, Kwargs, Regularizer
+from .._utils.keras_private import source_inputs
 from .._utils.tensors import Tensor, to_numpy
 from ..core.kernel import FactoredKernel
 from ..core.modulation import Mode, modulation_for
@@ -108,7 +109,7 @@ def contextualize(
 
 def _new_inputs(graph: keras.Model, context: keras.KerasTensor) -> list[keras.KerasTensor]:
     own = set(map(id, graph.inputs))
-    return [tensor for tensor in keras.utils.get_source_inputs(context) if id(tensor) not in own]
+    return [tensor for tensor in source_inputs(context) if id(tensor) not in own]
 
 
 def _converted(
@@ -146,7 +147,7 @@ class _Conversion:
     ) -> keras.KerasTensor:
         """The context as it follows from the new `inputs`, if it follows from the model's."""
         fresh = dict(zip(map(id, graph.inputs), keras.tree.flatten(inputs), strict=True))
-        sources, own = keras.utils.get_source_inputs(context), paths(graph)
+        sources, own = source_inputs(context), paths(graph)
         if id(context) in fresh or not fresh.keys() & map(id, sources):
             return fresh.get(id(context), context)
 
@@ -260,8 +261,7 @@ class _Conversion:
 
 
 def _call_key(operation: keras.Operation, args: Args, kwargs: Kwargs) -> tuple[int, ...]:
-    tensors = (x for x in keras.tree.flatten((args, kwargs)) if isinstance(x, keras.KerasTensor))
-    return tuple(map(id, (operation, *tensors)))
+    return tuple(map(id, (operation, *keras.tree.flatten((args, kwargs)))))
 
 
 def _matrix_shape(stock: keras.layers.Layer, name: str, shape: tuple[int, ...]) -> tuple[int, int]:

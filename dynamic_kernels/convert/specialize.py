@@ -1,6 +1,7 @@
 """From a context-aware model to a plain one for a single context."""
 
 import warnings
+from collections.abc import Mapping
 from typing import Any, Protocol, TypeVar, cast, runtime_checkable
 
 import keras
@@ -79,6 +80,11 @@ def _specialized(graph: keras.Model, context: Contexts, walk: "_Specialization")
     flat = keras.tree.flatten(inputs)
     free = [tensor for tensor in flat if not isinstance(tensor, Fixed)]
     outputs = _as_batches(walk.run(graph, flat), free[0])
+    if not isinstance(context, Mapping) and any(_FREE in each for each in walk.folded.values()):
+        raise ValueError(
+            "One value fixes the model's last input, but a layer's context depends on another. "
+            f"Name the inputs to fix, in a dict. The model has {[x.name for x in graph.inputs]}"
+        )
     if isinstance(inputs, dict):
         kept = {key: x for key, x in inputs.items() if not isinstance(x, Fixed)}
         return keras.Model(kept, outputs, name=graph.name)

@@ -28,10 +28,6 @@ class Batch(NamedTuple):
 Rule: TypeAlias = Callable[[Modulation, Tensor, Tensor, Batch], Tensor]
 
 
-def _chain(modulation: Modulation, d: Tensor, s: Tensor, batch: Batch) -> Tensor:
-    return ops.sum(d, axis=0)
-
-
 def _weighted(modulation: Modulation, d: Tensor, s: Tensor, batch: Batch) -> Tensor:
     gate = modulation.gate(batch.z)
     return ops.sum(d, axis=0) / (batch_mean(gate * gate, batch.present) + GATE_DAMPING)
@@ -44,20 +40,15 @@ def _paper(modulation: Modulation, d: Tensor, s: Tensor, batch: Batch) -> Tensor
     return ops.sum(own, axis=0) - batch_mean(drift, batch.present)
 
 
-def _rule(update: Update, modulation: Modulation) -> Rule:
-    # Without gates, all samples weigh the same.
-    weighted = _weighted if modulation.gated else _chain
-    return {"chain": _chain, "weighted": weighted, "paper": _paper}[update]
-
-
 def modulated(modulation: Modulation, update: Update, s: Tensor, batch: Batch) -> Tensor:
     """s* as (B, R), with the gradient of s given by the rule `update`.
 
     The context only informs the rule. Its own derivatives, of any order, stay with autodiff.
     """
-    rule = _rule(update, modulation)
-    if rule is _chain:
+    # Without gates, all samples weigh the same.
+    if update == "chain" or (update == "weighted" and not modulation.gated):
         return modulation(s, batch.z)
+    rule: Rule = _paper if update == "paper" else _weighted
 
     @ops.custom_gradient
     def copies(s: Tensor, *known: Tensor) -> Tensor:

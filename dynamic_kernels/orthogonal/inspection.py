@@ -20,12 +20,14 @@ def orthogonality_error(model_or_layer: keras.layers.Layer) -> float:
         >>> round(dk.orthogonality_error(layer), 3)
         3.0
     """
-    errors = [0.0]
-    for factor in filter(is_factor, model_or_layer.weights):
-        x = ops.convert_to_numpy(factor).astype("float64")
-        gram = x @ x.T if x.shape[0] < x.shape[1] else x.T @ x
-        errors.append(np.abs(gram - np.eye(len(gram))).max())
-    return float(np.max(errors))
+    factors = filter(is_factor, model_or_layer.weights)
+    return float(np.max([0.0, *(error_of(ops.convert_to_numpy(each)) for each in factors)]))
+
+
+def error_of(factor: np.ndarray) -> float:
+    x = factor.astype("float64")
+    gram = x @ x.T if x.shape[0] < x.shape[1] else x.T @ x
+    return float(np.abs(gram - np.eye(len(gram))).max())
 
 
 def orthonormalize(model_or_layer: keras.layers.Layer) -> None:

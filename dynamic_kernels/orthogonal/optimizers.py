@@ -1,5 +1,6 @@
 """Optimizers that keep the factors orthonormal at the least cost."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -8,16 +9,23 @@ from keras import ops
 
 from .._utils import checks
 from .._utils.aliases import Config
-from .._utils.keras_private import fused_update, trained_variable, trained_variables
+from .._utils.keras_private import (
+    fused_update,
+    trained_variable,
+    trained_variables,
+    value_outside_traces,
+)
 from .._utils.registration import register
 from .._utils.tensors import Tensor, read
 from .constraint import after_step, is_factor, restore
+from .inspection import error_of
 from .manifold import cayley_change
 
 Retraction: TypeAlias = Literal["lazy", "cayley"]
 RETRACTIONS = get_args(Retraction)
 Rate: TypeAlias = float | keras.optimizers.schedules.LearningRateSchedule | Callable[[], Tensor]
 
+_MOST_ERROR = 0.1
 _MOST_STEPS_BETWEEN_PROBES = 10
 # Above this rate, Adam needs more probes to keep a large factor within its limit.
 _CALM_ADAM_RATE = 0.001
@@ -38,6 +46,19 @@ class _Retracting(keras.optimizers.Optimizer):
             raise ValueError(
                 f"`nu` needs retraction='cayley'. Received: nu={nu}, retraction={retraction!r}"
             )
+
+    def build(self, variables: Sequence[keras.Variable]) -> None:
+        for factor in () if self.built else filter(is_factor, variables):
+            value = value_outside_traces(factor)
+            if value is not None and error_of(value) > _MOST_ERROR:
+                warnings.warn(
+                    f"{factor.path} is not orthonormal, as after training with a stock optimizer. "
+                    f"The first step of {type(self).__name__} makes it so, which undoes much of "
+                    "that training. Go on with the stock optimizer to keep it.",
+                    stacklevel=2,
+                )
+                break
+        super().build(variables)
 
     def apply(
         self, grads: Sequence[Tensor], trainable_variables: Sequence[keras.Variable] | None = None

@@ -19,6 +19,8 @@ _YEARS = 1900, 2100
 # How many deviations smoother than chance a target must be along a column: by itself, and times
 # another column.
 _SMOOTH, _SMOOTH_WITH_ANOTHER = 2.2, 3.5
+# Fewer values can hardly pass that test, so the target must simply rise or fall along them.
+_FEWEST_TO_TEST = 7
 
 
 @dataclass(frozen=True)
@@ -154,7 +156,9 @@ def _is_ordered(cells: pd.Series, target: np.ndarray, others: pd.DataFrame) -> b
     centered, numbers = target - target.mean(), others.astype(float)
     effects = np.column_stack([centered, (numbers - numbers.mean()).fillna(0).T.mul(centered).T])
     means = pd.DataFrame(effects, cells.index).groupby(cells).mean()
-    count = len(means)
+    count, steps = len(means), np.diff(means[0])
+    if count < _FEWEST_TO_TEST:
+        return bool((steps > 0).all() or (steps < 0).all())
     smoothness = 1 - (means.diff() ** 2).sum() / (2 * count * means.var(ddof=0))
     deviations = smoothness / np.sqrt((count - 2) / (count**2 - 1))
     return bool(deviations[0] > _SMOOTH or deviations.max() > _SMOOTH_WITH_ANOTHER)

@@ -3,10 +3,6 @@
 import numpy as np
 import pandas as pd
 
-# A zone is a name such as "Europe/Paris", or the hours by which the clocks of training were ahead
-# of UTC, as in "+1,+2". Times that had no zone have none.
-NO_ZONE = ""
-
 
 def _hours_ahead(times: pd.Series) -> pd.Series:
     """NaN for a time with no zone."""
@@ -20,12 +16,16 @@ def _hours_ahead(times: pd.Series) -> pd.Series:
 
 
 def zone_of(times: pd.Series) -> str:
-    """`times` has a dtype of times, or holds time stamps with offsets of their own."""
+    """A name such as "Europe/Paris", the hours ahead of UTC as in "+1,+2", or "" for no zone.
+
+    `times` has a dtype of times, or holds time stamps with offsets of their own.
+    """
     zone = getattr(times.dtype, "tz", None)
     if name := getattr(zone, "key", None) or getattr(zone, "zone", None):
         return name
     hours = sorted(_hours_ahead(times).dropna().unique())
-    return "UTC" if hours == [0] else ",".join(f"{each:+g}" for each in hours)
+    # Text that ends in +00:00 may also be London's winter.
+    return "UTC" if zone and hours == [0] else ",".join(f"{each:+g}" for each in hours)
 
 
 def on_the_clock(times: pd.Series, zone: str) -> pd.Series:
@@ -38,8 +38,8 @@ def on_the_clock(times: pd.Series, zone: str) -> pd.Series:
         return own.where(hours.isna(), in_utc.dt.tz_convert(zone).dt.tz_localize(None))
     known = [float(each) for each in zone.split(",") if each]
     for found in hours.dropna().unique():
-        # An hour more or less is daylight saving, unless it leads to UTC.
-        if not any(abs(found - each) <= (found != 0) for each in known):
+        # An hour more or less is daylight saving, unless one of the two may be UTC.
+        if not any(abs(found - each) <= (found * each != 0) for each in known):
             before = f"were {zone} hours from UTC" if zone else "had no zone"
             raise ValueError(
                 f"Column {times.name!r} must hold local times, as in training, where they "

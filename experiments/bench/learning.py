@@ -99,7 +99,7 @@ def _compare(
         seconds, scores = [], []
         for seed in range(1 if effort.quick else seeds):
             data = task(seed)
-            seconds.append(trainer.fit(*data.part(0, 0.6), schedule, seed).seconds)
+            seconds.append(trainer.fit(*data.part(0, 0.6), schedule, seed))
             scores.append(_score(trainer, *data.part(0.8, 1)))
         own = np.array(seconds)
         (metric,) = scores[0]

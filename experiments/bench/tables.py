@@ -104,11 +104,11 @@ def _network_learner(name: str, table: Table, steps: int) -> Learner:
         )
         if run.settings["regime"] != "plain Adam":
             schedule = replace(schedule, decay="cosine")
-        fit = trainer().fit(
+        seconds = trainer().fit(
             [array[train] for array in table[:3]], table.y[train], schedule, run.seed
         )
         held_out = trainer().predict([array[~train] for array in table[:3]])
-        return held_out, {"parameters": trainer().parameters, "seconds": fit.seconds}
+        return held_out, {"parameters": trainer().parameters, "seconds": seconds}
 
     return learn
 

@@ -1,11 +1,12 @@
 """From a user's table and flags to fitted features, targets and a split."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from dynamic_kernels.sklearn.features import Feature, center_and_scale, fit_features
+from dynamic_kernels.sklearn.times import zone_of
 
 from ..common.errors import InputError
 from ..common.tables.cells import MISSING
@@ -63,6 +64,8 @@ def problem_of(reading: Reading) -> Problem:
     ids = set() if method == "group" else {*options.context} - {*reading.joined, *options.numeric}
     usual = y == np.bincount(y[split.train]).argmax() if classes else y
     features = fit_features(training, kinds, usual[split.train], ids, MISSING)
+    # The held-out rows may lie in another season or zone, which tells nothing of the target.
+    features = [replace(f, zone=zone_of(table[f.column])) if f.part else f for f in features]
     for name in names:
         found = [feature for feature in features if feature.column == name]
         if not found:

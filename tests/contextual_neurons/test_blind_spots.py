@@ -39,6 +39,20 @@ def test_the_classifier_gives_up_only_the_groups_that_cost_accuracy():
     assert classifier.set_params(num_groups=2).fit(*sample("xor", 2)[:2]).num_groups_ == 2
 
 
+def test_the_classifier_finds_a_rare_class():
+    x = np.random.default_rng(0).uniform(-1, 1, (3000, 2))
+    y = np.hypot(*x.T) < 0.22
+    found = cn.ContextualMLPClassifier(random_state=0).fit(x[:1500], y[:1500]).predict(x[1500:])
+    assert y.mean() < 0.05 and found[y[1500:]].mean() > 0.5 and found.mean() < 0.1
+
+
+def test_a_narrow_layer_regroups_if_its_scan_is_set():
+    model = keras.Sequential([keras.Input((2,)), layer := cn.ContextualDense(1, threshold=0.3)])
+    model.compile("sgd", "mse")
+    model.fit(*sample("xor", 2)[:2], batch_size=200, verbose=0)
+    assert layer.grouping is not None
+
+
 def test_a_failed_fit_leaves_the_classifier_unfitted():
     x, y, *_ = sample("band", 2)
     classifier = cn.ContextualMLPClassifier(max_iter=2).fit(x, y)

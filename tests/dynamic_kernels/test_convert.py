@@ -190,6 +190,22 @@ def test_or_an_input_or_partly_new():
     assert_close(dk.contextualize(model, joined)([*x, C]), model(x), 1e-4)
 
 
+def test_or_behind_many_residual_blocks_and_one_of_two_calls_of_a_layer():
+    h = x = keras.Input((3,))
+    for _ in range(60):
+        h = h - h / 100
+    drop = layers.Dropout(0.99)
+    context = drop(h, training=True)
+    model = keras.Model(x, [layers.Dense(2)(drop(h, training=False)), context])
+    assert_close(dk.contextualize(model, context)(C)[0], model(C)[0], 1e-4)
+
+
+def test_one_value_is_refused_if_the_last_input_is_not_the_context():
+    x, c = keras.Input((3,), name="x"), keras.Input((3,), name="c")
+    with pytest.raises(ValueError, match=r"Name the inputs.*\['c', 'x'\]"):
+        dk.specialize(keras.Model([c, x], dk.DynamicDense(4)([x, c])), C[0])
+
+
 def test_but_not_one_inside_a_nested_model():
     model = branches()[0]
     with pytest.raises(ValueError, match="outside any nested model"):

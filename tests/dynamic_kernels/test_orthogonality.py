@@ -248,6 +248,18 @@ def test_who_keeps_the_factors_orthonormal(orthogonal, kind):
     assert error_of(layer.u) < 0.01 if held else error_of(layer.u) > 0.2
 
 
+@pytest.mark.filterwarnings("error:.*is not orthonormal")
+def test_an_svd_optimizer_warns_before_it_undoes_the_training_of_free_factors():
+    layer = dk.DynamicDense(6)
+    model, x, y = model_of(layer, (10,), (3,)), [normal(4, 10), normal(4, 3)], normal(4, 6)
+    for optimizer in (dk.SVDSGD(), keras.optimizers.Adam(0.2)):
+        model.compile(optimizer, "mse")
+        model.train_on_batch(x, y)
+    model.compile(dk.SVDSGD(), "mse")
+    with pytest.warns(UserWarning, match="u is not orthonormal"):
+        model.train_on_batch(x, y)
+
+
 @pytest.mark.parametrize(
     "orthogonal, make",
     [

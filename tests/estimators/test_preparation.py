@@ -41,7 +41,7 @@ def prepared(trained, given=None, context=(), target=None):
         (PARIS, PARIS.astype(str)),
         (PARIS.astype(str), PARIS),
         (PARIS.astype(str), CLOCK.astype(str)),
-        (PARIS.tz_convert("UTC").astype(str), PARIS),
+        (PARIS.tz_convert("UTC"), PARIS),
         (DAYS.date, DAYS.normalize().as_unit("s")),
         (DAYS.to_period("D"), DAYS.normalize()),
         (pd.to_timedelta(PRICES, "s"), PRICES),
@@ -72,12 +72,21 @@ def test_whole_numbers_in_the_context_are_ids_and_an_unknown_one_is_zero():
         (["31/01/2024", "01/02/2024", "02/02/2024"] * 5, None, "pandas.to_datetime"),
         (CLOCK, PARIS, "local times.*had no zone"),
         (PARIS.astype(str), PARIS.tz_convert("UTC"), r"local times.*were \+1,\+2 hours"),
+        (CLOCK[:9].tz_localize("Europe/London").astype(str), ["2024-07-10 09:00+01:00"], "local"),
         (FLAGS, ["yes"], "finite numbers.*'yes'"),
     ],
 )
 def test_a_cell_of_another_kind_is_refused(trained, given, message):
     with pytest.raises(ValueError, match=f"Column 'v' .*{message}"):
         prepared(trained, given)
+
+
+@pytest.mark.parametrize("doses", [[10, 20, 40], [1, 2, 3, 4], [1, 2, 4, 8, 16, 32]])
+def test_a_few_whole_numbers_along_which_the_target_rises_are_numbers(doses):
+    trained, target = doses * 10, np.square(doses * 10)
+    last, beyond = prepared(trained, [doses[-1], 99], ["v"], target)
+    np.testing.assert_array_equal(last, beyond)
+    assert not prepared(trained, [99], ["v"], np.roll(target, 1)).any()
 
 
 def test_a_later_date_keeps_its_season_and_takes_the_trend_no_further():

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
@@ -19,13 +19,6 @@ PREDICTION_ROWS = 4096
 
 # Arrays of shape (steps, batch, ...), the targets last, and how many of the steps are filled.
 Chunk = tuple[list[np.ndarray], int]
-
-
-class Fit(NamedTuple):
-    """The seconds of training without compiling, and each epoch's validation error."""
-
-    seconds: float
-    errors: list[float]
 
 
 class _LossScaling(keras.optimizers.LossScaleOptimizer):
@@ -85,18 +78,14 @@ class Trainer:
         targets: np.ndarray,
         schedule: Schedule,
         seed: int,
-        *,
-        validate: Callable[[], float] | None = None,
-    ) -> Fit:
-        """Train from the weights that `seed` draws.
+    ) -> float:
+        """Train from the weights that `seed` draws, and return the seconds without compiling.
 
         Args:
             inputs: An array per input of the model.
             targets: What the loss compares the output with.
             schedule: Epochs, batch size and learning rates.
             seed: Sets the initial weights, dropout and the order of the samples.
-            validate: Returns the error on validation data, lower being better, probably through
-                `predict`. With it, the model ends with the weights of its best epoch.
         """
         self._reset(seed)
         if schedule.weight_decay:
@@ -105,8 +94,6 @@ class Trainer:
         rng = np.random.default_rng(seed)
         # A call with no steps compiles, which keeps compiling out of the time.
         self._train(next(_chunks(arrays, schedule.batch_size, np.arange(len(targets))))[0], 0)
-        errors: list[float] = []
-        best_weights = None
         start = time.perf_counter()
         with ThreadPoolExecutor(1) as loader:
             for epoch in range(schedule.epochs):
@@ -117,18 +104,9 @@ class Trainer:
                 while (chunk := upcoming.result()) is not None:
                     upcoming = loader.submit(next, chunks, None)
                     self._train(*chunk)
-                if validate is None:
-                    continue
-                self._finalize()
-                errors.append(distribute.chiefs(float(np.nan_to_num(validate(), nan=np.inf))))
-                if np.argmin(errors) == epoch:
-                    best_weights = self.model.get_weights()
-        if best_weights is None:
-            self._finalize()
-        else:
-            self.model.set_weights(best_weights)
+        self._finalize()
         self.wait()
-        return Fit(time.perf_counter() - start, errors)
+        return time.perf_counter() - start
 
     def fit_on_draws(
         self,

@@ -34,12 +34,12 @@ def run(options: Options) -> None:
     def measure(run: Run) -> dict[str, float]:
         train, test = split(generate(run.settings["alpha"], run.seed), options.validation)
         network = reused(trainer, run.model, run.settings["hidden"], recipe)
-        fit = network.fit([train.x, train.context], train.labels, schedule, run.seed)
+        seconds = network.fit([train.x, train.context], train.labels, schedule, run.seed)
         return {
             "accuracy": accuracy(network.predict([test.x, test.context]), test.labels),
             "rule_accuracy": round(100 * (test.rule == test.labels).mean(), 6),
             "parameters": network.parameters,
-            "seconds": round(fit.seconds, 3),
+            "seconds": round(seconds, 3),
         }
 
     results = run_grid(options, runs, measure, {"training": dataclasses.asdict(recipe)})

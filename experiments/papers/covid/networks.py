@@ -68,11 +68,11 @@ def forecast(
     target = train.target
     if recipe.scaled:
         target = SMOOTHING_DAYS * (target - train.history[:, -1]) / train.scale
-    fit = trainer.fit(inputs(train), target[:, None], recipe.schedule, seed)
+    seconds = trainer.fit(inputs(train), target[:, None], recipe.schedule, seed)
     output = trainer.predict(inputs(test))[:, 0]
     if recipe.scaled:
         output = test.history[:, -1] + output * test.scale / SMOOTHING_DAYS
-    return output, fit.seconds
+    return output, seconds
 
 
 def _changes(windows: Windows) -> np.ndarray:

@@ -42,12 +42,12 @@ class Scorer:
         trainer = reused(self._trainer, run.model, setting)
         schedule = Schedule(recipe.epochs, recipe.batch_size, tuned["learning_rate"], recipe.decay)
         targets = keras.utils.to_categorical(train.labels, self.data.classes)
-        fit = trainer.fit([train.x, train.context], targets, schedule, run.seed)
+        seconds = trainer.fit([train.x, train.context], targets, schedule, run.seed)
         return {
             "accuracy": accuracy(trainer.predict([held.x, held.context]), held.labels),
             "parameters": trainer.parameters,
-            "seconds": fit.seconds,
-            "seconds_per_epoch": fit.seconds / recipe.epochs,
+            "seconds": seconds,
+            "seconds_per_epoch": seconds / recipe.epochs,
         }
 
     def _trainer(self, name: str, setting: Setting) -> Trainer:

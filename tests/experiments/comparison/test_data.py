@@ -131,9 +131,10 @@ def test_a_context_of_many_ids_is_one_input_and_new_ids_are_counted(load):
     )
 
 
-def test_times_with_a_zone_give_their_local_hours(load, sales):
-    clock = pd.date_range("2024-03-01 06:00", periods=400, freq="12h")
-    zoned = load(sales.assign(day=clock.tz_localize("Europe/Paris")), split=("time", "day"))
+@pytest.mark.parametrize("zone, start", [("Europe/Paris", "03-01"), ("Europe/London", "05-01")])
+def test_times_with_a_zone_give_their_local_hours(load, sales, zone, start):
+    clock = pd.date_range(f"2024-{start} 06:00", periods=400, freq="12h")
+    zoned = load(sales.assign(day=clock.tz_localize(zone)), split=("time", "day"))
     plain = load(sales.assign(day=clock), split=("time", "day"))
     for ours, theirs in zip(inputs_of(zoned), inputs_of(plain), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-6)

@@ -59,15 +59,12 @@ def train(case):
 
 
 def disagree(strategy):
-    """Return what a worker goes by when only the chief sees the error fall and a score of 1."""
+    """Return what a worker goes by when only the chief sees a score of 1."""
     is_chief = json.loads(os.environ["TF_CONFIG"]).get("task", {}).get("index", 0) == 0
-    errors = iter([3, 2, 1] if is_chief else [1, 2, 3])
-    trainer = Trainer(lambda: keras.Sequential([keras.Input((5,)), keras.layers.Dense(1)]), "mse")
-    fit = trainer.fit([X], Y, Schedule(3, 64, 0.01), seed=0, validate=errors.__next__)
     with tempfile.TemporaryDirectory() as folder:
         args = Options(command="trial", out=Path(folder), strategy=strategy)
         rows = run_grid(args, [Run({}, "x", 0)], lambda run: {"score": int(is_chief)})
-    return {"validation errors": fit.errors, "scores": rows.score}
+    return {"scores": rows.score}
 
 
 def overflow_on_the_second_replica():

@@ -53,7 +53,6 @@ def test_two_replicas_train_as_one(photos, tmp_path):
 
     for path in ("multi-worker-0.npz", "multi-worker-1.npz"):
         with np.load(tmp_path / path) as saved:
-            assert list(saved["validation errors"]) == [3, 2, 1]
             assert list(saved["scores"]) == [1]
     assert not (tmp_path / "multi-worker-1").exists()
 

@@ -53,20 +53,6 @@ def test_training_equals_keras_own_steps(static, monkeypatch):
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
-@pytest.mark.slow
-def test_validation_restores_the_best_epoch(static):
-    errors, outputs = iter([3, 1, np.nan, 2, 0]), []
-
-    def validate():
-        outputs.append(static.predict([X, CONTEXT]))
-        return next(errors)
-
-    fit = static.fit([X, CONTEXT], Y, Schedule(4, 20, 0.01), 0, validate=validate)
-    assert fit.errors == [3, 1, np.inf, 2]
-    np.testing.assert_array_equal(static.predict([X, CONTEXT]), outputs[1])
-    assert not np.allclose(outputs[1], outputs[3])
-
-
 def test_schedules():
     halving = Schedule(50, 1, 16, "halving")
     assert [halving.rate(epoch) for epoch in (0, 9, 10, 49)] == [16, 16, 8, 1]
