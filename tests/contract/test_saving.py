@@ -54,6 +54,8 @@ def test_a_released_program_still_loads_its_weights_file_with_the_optimizer(path
     released, model = keras.saving.load_model(path), build(path.stem)
     model.compile(type(released.optimizer).from_config(released.optimizer.get_config()), "mse")
     model.optimizer.build(model.trainable_weights)
+    if path.stem.startswith("Adapter") and path.parent.name >= "0.3":
+        model.layers[-1].base.trainable = True  # the file names its base, and this one is new
     model.load_weights(zipfile.ZipFile(path).extract("model.weights.h5", tmp_path))
     assert_gives_the_saved_outputs(model, path)
     ours, theirs = ([a for a in state_of(each) if a.any()] for each in (model, released))

@@ -82,13 +82,13 @@ def test_the_suite_matches_sizes_and_chooses_on_validation(tmp_path, monkeypatch
 
 @pytest.mark.slow
 def test_the_estimators_suite_scores_probabilities_on_the_test_rows_alone(tmp_path, monkeypatch):
-    rows, context, y, part = slopes()
+    rows, context, y, part, _ = slopes()
     # The test rows follow the opposite rule, so a model that has learned the rest is wrong there.
     classes = ((y > 0) ^ (part == TEST)).astype(str).astype("category")
     table = public_tables.Table(rows, context, classes, part)
     monkeypatch.setattr(public_tables, "load", lambda *_: {"slopes": table})
     assert cli.main(["bench", "--quick", "--suites", "estimators", "--out", str(tmp_path)]) == 0
-    runs = pd.read_csv(tmp_path / f"estimators-{keras.backend.backend()}" / "results.csv")
+    runs = pd.read_csv(tmp_path / f"estimators-log-loss-{keras.backend.backend()}" / "results.csv")
     assert set(runs.model) == {"boosting", "dynamic"} and (runs.rows == 480).all()
-    assert runs.rmse.between(0.6, 1).all()
+    assert (runs.error > np.log(2)).all()
     assert "held apart: test error over boosting's" in (tmp_path / "report.md").read_text()

@@ -47,7 +47,8 @@ def test_the_saved_network_is_the_best_on_validation_and_predicts_from_raw_rows(
 @pytest.mark.slow
 def test_prediction_takes_gaps_and_new_labels_but_not_a_missing_column(folder, tmp_path):
     (tmp_path / "new.csv").write_text("region;manager;price;rain\nWest;;2,5;\nnorth;Di;9;0,5\n")
-    units = predict(folder / "out", tmp_path / "new.csv").units
+    with pytest.warns(UserWarning, match="tell nothing.*'manager'"):
+        units = predict(folder / "out", tmp_path / "new.csv").units
     assert np.isfinite(units[0])
     assert units[1] == pytest.approx(70, abs=5)
     with pytest.warns(UserWarning, match="tell nothing.*: 'rain', 'region'"):
@@ -101,7 +102,8 @@ def test_the_saved_network_tells_many_customers_apart(tmp_path, capsys):
     assert compare(tmp_path, *flags, "--runs=1") == 0
     assert "categories)" in capsys.readouterr().out
     assert (predict(tmp_path / "out", sales).units - sales.units).abs().median() < 1
-    stranger = predict(tmp_path / "out", sales.assign(customer="new")).units
+    with pytest.warns(UserWarning, match="tell nothing.*'customer'"):
+        stranger = predict(tmp_path / "out", sales.assign(customer="new")).units
     assert abs((stranger - sales.price).mean()) < 5
 
 

@@ -31,10 +31,10 @@ X, CONTEXT = RNG.normal(size=(64, 5)), RNG.normal(size=(64, 3))
 Y = X[:, :1] * CONTEXT[:, :1] + X[:, 1:2]
 
 
-def network(update, contextual):
+def network(update, contextual, orthogonal):
     x, context = keras.Input((5,)), keras.Input((3,))
     h = cn.ContextualDense(8, "tanh", num_groups=3, regroup_every=4)(x) if contextual else x
-    y = dk.DynamicDense(1, mode="multiplicative", rank=4, update=update)([h, context])
+    y = dk.DynamicDense(1, mode="multiplicative", rank=4, update=update, orthogonal=orthogonal)([h, context])
     return keras.Model([x, context], y)
 
 
@@ -49,7 +49,7 @@ CASES = {
 def train(case):
     """Return the trained model, and its error as a share of the untrained one's."""
     update, contextual, optimizer = CASES[case]
-    build = functools.partial(network, update, contextual)
+    build = functools.partial(network, update, contextual, case == "adam" or None)
     trainer = Trainer(build, "mse", optimizer, jit_compile=False)
     errors = []
     for schedule in (Schedule(1, 16, 0.0), Schedule(10, 16, 0.05)):
