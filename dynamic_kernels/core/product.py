@@ -1,5 +1,7 @@
 """The factored product ((xU) ⊙ s*)Vᵀ, in the parts that layers and adapters put together."""
 
+import sys
+
 import keras
 from keras import ops
 
@@ -27,9 +29,11 @@ def expanded(a: Tensor, s_star: Tensor, v: Tensor, groups: int = 1) -> Tensor:
 
 def _times_transposed(rows: Tensor, v: Tensor) -> Tensor:
     """Gives TensorFlow the true gradient in a form that needs no transposed copy of V's."""
-    # For a small V, tracing that would cost more than it saves.
-    if keras.backend.backend() != "tensorflow" or min(v.shape) < LARGE:
+    if keras.backend.backend() != "tensorflow":
         return times_transposed(rows, v)
+    if min(v.shape) < LARGE:
+        # As quick here as the custom gradient, which would keep each traced graph in memory.
+        return sys.modules["tensorflow"].matmul(rows, v, transpose_b=True)
 
     @ops.custom_gradient
     def product(rows: Tensor, v: Tensor) -> Tensor:

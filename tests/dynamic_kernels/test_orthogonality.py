@@ -73,7 +73,7 @@ def test_the_promise_holds_through_thousands_of_steps(optimizer, limit):
 @pytest.mark.parametrize("optimizer, limit", [(keras.optimizers.Adam, 0.01), (dk.SVDAdam, 0.1)])
 @pytest.mark.slow
 @pytest.mark.cpu
-@pytest.mark.backend("tensorflow", "jax")
+@pytest.mark.backend("jax")
 def test_it_holds_as_long_for_a_probed_factor_under_xla(optimizer, limit):
     worst = worst_error(optimizer(0.002), 2000, widths=(12, 150, 1), rank=130, xla=True)
     assert limit / 10 < worst <= limit

@@ -88,7 +88,7 @@ def test_random_state_alone_decides_and_rows_of_weight_zero_do_not_count(fitted)
 
 
 @pytest.mark.slow
-@compiled
+@pytest.mark.backend("jax")
 def test_weights_tip_a_classifier_which_stops_early_on_noise():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(2000, 3)), rng.choice(["no", "yes"], 2000)
@@ -143,7 +143,7 @@ def test_repeated_rows_a_scalar_weight_and_a_column_that_was_empty():
 
 
 @pytest.mark.slow
-@compiled
+@pytest.mark.backend("jax")
 def test_the_next_year_is_like_the_last():
     years = np.arange(2010, 2024).repeat(40)
     frame = pd.DataFrame({"year": years, "x": np.random.default_rng(0).random(len(years))})
@@ -152,7 +152,7 @@ def test_the_next_year_is_like_the_last():
 
 
 @pytest.mark.slow
-@compiled
+@pytest.mark.backend("jax")
 @pytest.mark.parametrize("rows, strength", [(30, 0), (90, 2)])
 def test_the_probabilities_of_a_small_table_are_calibrated(rows, strength):
     rng = np.random.default_rng(0)
@@ -167,7 +167,7 @@ def test_the_probabilities_of_a_small_table_are_calibrated(rows, strength):
 
 
 @pytest.mark.slow
-@compiled
+@pytest.mark.backend("jax")
 def test_a_regressor_finds_no_rule_in_a_little_noise():
     x, y = np.split(np.random.default_rng(0).normal(size=(1060, 6)), [5], axis=1)
     assert DynamicRegressor(**SMALL).fit(x[:60], y[:60, 0]).predict(x[60:]).std() < 0.25

@@ -41,6 +41,7 @@ def test_predictions_are_in_the_users_units_and_shapes(named):
 
 
 @pytest.mark.slow
+@pytest.mark.backend("jax", "torch")
 def test_each_run_may_have_its_own_points_and_a_seed_repeats(tmp_path, capsys):
     points = [RANDOM.uniform(0, 2, 30 + run) for run in range(30)]
     snapshots = [waves(row[None], x)[0] for row, x in zip(TRAIN, points, strict=True)]

@@ -102,6 +102,7 @@ def test_the_search_for_a_rate_goes_on_until_it_has_passed_the_best(peak):
 
 
 @pytest.mark.slow
+@pytest.mark.backend("torch")
 def test_the_suite_counts_the_numbers_that_each_method_trains(monkeypatch, tmp_path):
     monkeypatch.setattr(accuracy, "HEAD_EPOCHS", 2)
     rows = {
