@@ -111,8 +111,8 @@ def test_training_resumed_from_a_file_equals_uninterrupted_training(name, tmp_pa
 
 
 @pytest.mark.slow
-@pytest.mark.backend("torch")
-@pytest.mark.parametrize("backend", ["tensorflow", "jax"])
+@pytest.mark.backend("jax")
+@pytest.mark.parametrize("backend", ["tensorflow", "torch"])
 def test_it_also_resumes_on_another_back_end_and_comes_back(backend, tmp_path):
     if importlib.util.find_spec(backend) is None:
         pytest.skip(f"needs {backend}")

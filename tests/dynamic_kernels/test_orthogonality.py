@@ -158,6 +158,7 @@ def test_rounded_products_do_not_wipe_out_a_small_step(tf32):
 
 @pytest.mark.parametrize("shape", [(40, 30), (130, 150)])
 @pytest.mark.parametrize("optimizer, limit", [(keras.optimizers.SGD, 0.01), (dk.SVDSGD, 0.1)])
+@pytest.mark.filterwarnings("ignore:.*is not orthonormal")
 def test_on_a_gpu_a_threefold_stretch_is_undone_in_rounded_products(
     shape, optimizer, limit, tf32, monkeypatch
 ):

@@ -18,6 +18,7 @@ SMALL = {
 
 @pytest.mark.slow
 @pytest.mark.backend("torch")
+@pytest.mark.filterwarnings("ignore:You are using a softmax", "ignore:invalid value.*in cast")
 @parametrize_with_checks([DynamicRegressor(**SMALL), DynamicClassifier(**SMALL)])
 def test_scikit_learns_check(estimator, check):
     check(estimator)

@@ -34,7 +34,9 @@ Y = X[:, :1] * CONTEXT[:, :1] + X[:, 1:2]
 def network(update, contextual, orthogonal):
     x, context = keras.Input((5,)), keras.Input((3,))
     h = cn.ContextualDense(8, "tanh", num_groups=3, regroup_every=4)(x) if contextual else x
-    y = dk.DynamicDense(1, mode="multiplicative", rank=4, update=update, orthogonal=orthogonal)([h, context])
+    y = dk.DynamicDense(1, mode="multiplicative", rank=4, update=update, orthogonal=orthogonal)(
+        [h, context]
+    )
     return keras.Model([x, context], y)
 
 

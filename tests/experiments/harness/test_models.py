@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from dynamic_kernels_experiments.common.harness import models
 from dynamic_kernels_experiments.common.harness.names import DYNAMIC, NETWORKS
+from keras import ops
 
 
 @pytest.mark.parametrize(
@@ -25,9 +26,10 @@ def test_each_network_reads_what_its_name_says(name, hidden):
     model = models.build(name, 5, 3, models.Architecture(hidden, 2, "tanh"))
     model.set_weights([rng.normal(size=weight.shape) for weight in model.weights])
     x, context = rng.normal(size=(2, 5)), rng.normal(size=(2, 3))
-    output = model([x, context])
-    assert np.allclose(model([x + 1, context]), output) == (name == "context")
-    assert np.allclose(model([x, context + 1]), output) == (name == "x")
+    given = [x, context], [x + 1, context], [x, context + 1]
+    output, other_x, other_context = (ops.convert_to_numpy(model(each)) for each in given)
+    assert np.allclose(other_x, output) == (name == "context")
+    assert np.allclose(other_context, output) == (name == "x")
 
 
 @pytest.mark.parametrize("name", DYNAMIC)
@@ -42,4 +44,6 @@ def test_film_acts_before_the_activation():
     kernel, bias, scale, shift, last, offset = model.get_weights()
     x, c = rng.normal(size=(9, 5)), rng.normal(size=(9, 3))
     hidden = np.maximum((x @ kernel + bias) * (1 + c @ scale) + c @ shift, 0)
-    np.testing.assert_allclose(model([x, c]), hidden @ last + offset, atol=1e-4)
+    np.testing.assert_allclose(
+        ops.convert_to_numpy(model([x, c])), hidden @ last + offset, atol=1e-4
+    )
