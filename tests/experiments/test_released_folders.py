@@ -17,6 +17,7 @@ from dynamic_kernels_experiments.common.harness.training import accuracy
 from dynamic_kernels_experiments.comparison.prediction import predict
 from dynamic_kernels_experiments.comparison.preprocessing import Preprocessing
 from dynamic_kernels_experiments.papers.geo100 import features
+from dynamic_kernels_experiments.simulations import data as simulations
 
 pytestmark = pytest.mark.slow
 
@@ -39,6 +40,7 @@ COMMANDS = {
     "fields": "fields ../data/wave.npz --quick --steps 100 --models dynamic,concat",
     "geo100": "geo100 --data ../data/photos --vectors ../data/vectors.txt --models x,additive "
     f"--hidden 0 {ONCE}",
+    "simulations": "simulations --quick --models pod_gp,concat",
     "uci": "uci --data ../data --datasets wine --models mlp,cfa --quick --epochs 2 --jobs 1",
 }
 
@@ -48,6 +50,11 @@ class WideBackbone:
 
     def predict_on_batch(self, pixels):
         return np.resize(pixels.max(axis=(1, 2)).T / 255, (2048, len(pixels))).T
+
+
+def made_up_airfoil(folder):
+    parameters, x = np.arange(30)[:, None] / 32, np.arange(16) / 16
+    return simulations.Runs(parameters, (parameters * x)[..., None] ** 2, np.c_[x, x * (1 - x)])
 
 
 @pytest.fixture
@@ -60,6 +67,7 @@ def copy(release, tmp_path, monkeypatch, without_xla):
     monkeypatch.chdir(shutil.copytree(RELEASED, tmp_path / "copy") / release)
     monkeypatch.setenv("DYNAMIC_KERNELS_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(features, "load_backbone", lambda name: WideBackbone())
+    monkeypatch.setitem(simulations.READERS, "naca0012", made_up_airfoil)
 
 
 def resume(folder, flags=""):
@@ -78,9 +86,12 @@ def contents(folder, pattern="[!.]*.*"):
         ("0.2.0", "artificial-paper"),
         ("0.2.0", "geo100"),
         *(("0.3.0", folder) for folder in ("fields", "geo100")),
+        *(("0.4.0", folder) for folder in ("fields", "compare-stores", "simulations")),
     ],
 )
 def test_a_folder_reports_again_with_no_new_run(folder):
+    if folder == "simulations":
+        pytest.importorskip("ezyrb")
     logarithms = np.log1p(pd.read_csv("../data/covid/states.csv").Confirmed)
     if folder == "covid" and fingerprint(logarithms) != "6d0fc63f9d26993d":
         pytest.skip("this folder's data has a fingerprint that depends on how log1p rounds")
@@ -152,10 +163,32 @@ def test_a_comparison_predicts_as_it_did(rows):
     assert contents(".") == before
 
 
-@pytest.mark.parametrize("release", ["0.3.0"])
+@pytest.mark.parametrize("release", ["0.3.0", "0.4.0"])
 def test_a_comparison_with_a_dynamic_bias_predicts_as_it_did():
     found = predict("compare-stores", "../data/sales.csv", context_table="../data/stores.csv")
     np.testing.assert_allclose(found, pd.read_csv("predicted-stores.csv"), atol=1e-3)
+
+
+@pytest.mark.parametrize("release", ["0.4.0"])
+def test_a_surrogates_folder_predicts_and_reports_as_it_did():
+    assert (
+        main(
+            [
+                "surrogate",
+                "predict",
+                "surrogate",
+                "settings.csv",
+                "--format",
+                "csv",
+                "--out",
+                "again",
+            ]
+        )
+        == 0
+    )
+    found = pd.read_csv("again/predicted-1.csv")
+    pd.testing.assert_frame_equal(found, pd.read_csv("predicted-surrogate.csv"), atol=1e-5)
+    assert main(["surrogate", "report", "surrogate"]) == 0
 
 
 def test_a_frames_unused_columns_may_hold_anything():
