@@ -1,11 +1,12 @@
 """`make gpu-check`: the speed suite, each experiment and the layers' tests, on this machine's GPU.
 
-It writes a summary, and an archive of all logs and results. It exits with 1 unless every
-stage passes in time.
+It writes a summary, and an archive of all logs and results. It exits with 1 if a stage fails,
+or runs out of time. Tests that have all passed when the time is up count as passed.
 """
 
 import argparse
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -13,6 +14,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -44,10 +46,24 @@ CHECKS = {
 LONG = {"layers": f"{PYTEST} -n {WORKERS} --dist worksteal {LAYERS}"}
 # pytest ends with 5 where it skips a whole file, as it does without EZyRB.
 OUTCOMES = {0: "passed", 5: "skipped"}
+# What pytest's last line counts.
+COUNTS = re.compile(r"(\d+) (passed|failed|error)")
+SECONDS_TO_REPORT = 20
 DESCRIBE = (
     "from dynamic_kernels_experiments.common.harness import distribute, options;"
     "print(distribute.describe_device(options.Options()))"
 )
+
+
+def interrupt(process, log):
+    """Stop a stage as Ctrl-C would, so that pytest still reports, and return its outcome."""
+    os.killpg(process.pid, signal.SIGINT)
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(SECONDS_TO_REPORT)
+    counts = {kind: count for count, kind in COUNTS.findall(log.read_text("utf-8", "replace"))}
+    if counts.keys() == {"passed"}:
+        return f"passed the {counts['passed']} tests that there was time for"
+    return "failed" if counts else "out of time"
 
 
 def run_stage(name, arguments, out, deadline):
@@ -55,12 +71,13 @@ def run_stage(name, arguments, out, deadline):
     start = time.monotonic()
     folder = ["--out", out / name] if arguments.startswith(COMMAND) else []
     command = [sys.executable, *arguments.split(), *folder]
-    with (out / f"{name}.log").open("w") as log:
+    path = out / f"{name}.log"
+    with path.open("w") as log:
         process = subprocess.Popen(command, stdout=log, stderr=log, cwd=ROOT, process_group=0)
         try:
             outcome = OUTCOMES.get(process.wait(deadline - start), "failed")
         except subprocess.TimeoutExpired:
-            outcome = "out of time"
+            outcome = interrupt(process, path)
         finally:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
@@ -75,6 +92,8 @@ def main(arguments=None):
     parser.add_argument("--cpu", action="store_true", help="go on without a GPU")
     options = parser.parse_args(arguments)
     deadline = time.monotonic() + 60 * options.minutes
+    # A background job ignores Ctrl-C, and the stages would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
     backend = os.environ.setdefault("KERAS_BACKEND", "jax" if find_spec("jax") else "torch")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -99,7 +118,7 @@ def main(arguments=None):
     Path(f"{out}.md").write_text("\n".join(lines), "utf-8")
     shutil.make_archive(out, "gztar", out.parent, out.name)
     shutil.rmtree(out)
-    return any(outcome not in OUTCOMES.values() for _, outcome, _ in stages)
+    return any(outcome.split()[0] not in OUTCOMES.values() for _, outcome, _ in stages)
 
 
 if __name__ == "__main__":

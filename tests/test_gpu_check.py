@@ -16,14 +16,14 @@ def test_every_command_has_a_stage_whose_flags_exist():
 
 @pytest.fixture
 def check(monkeypatch, tmp_path):
-    def check(device, checks):
+    def check(device, checks, last="-c pass", minutes=0.04):
         monkeypatch.setenv("KERAS_BACKEND", "torch")
         monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         monkeypatch.setattr(gpu_check, "DESCRIBE", f"print({device!r})")
         monkeypatch.setattr(gpu_check, "SPEED", "-c pass")
         monkeypatch.setattr(gpu_check, "CHECKS", checks)
-        monkeypatch.setattr(gpu_check, "LONG", {"last": "-c pass"})
-        return gpu_check.main(["--out", str(tmp_path), "--minutes", "0.04"])
+        monkeypatch.setattr(gpu_check, "LONG", {"last": last})
+        return gpu_check.main(["--out", str(tmp_path), "--minutes", str(minutes)])
 
     return check
 
@@ -36,6 +36,17 @@ def test_the_summary_names_the_card_and_each_stage_that_did_not_pass(check, tmp_
     assert "| wrong | failed |" in summary and "| slow | out of time |" in summary
     assert summary.index("| speed |") < summary.index("| wrong |") < summary.index("| last |")
     assert sorted(path.suffix for path in tmp_path.iterdir()) == [".gz", ".gz", ".md", ".md"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("right, outcome", [(True, "passed the 1 tests"), (False, "failed")])
+def test_tests_that_run_out_of_time_still_report(check, tmp_path, monkeypatch, right, outcome):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
+    file = tmp_path / "test_long.py"
+    file.write_text(f"import time\ndef test_a(): assert {right}\ndef test_b(): time.sleep(60)\n")
+    assert check("GPU (A card)", {}, f"{gpu_check.PYTEST} {file}", 0.08) != right
+    assert f"| last | {outcome}" in next(tmp_path.glob("*.md")).read_text()
 
 
 def test_a_machine_with_no_gpu_is_refused(check, tmp_path, capsys):
