@@ -17,7 +17,7 @@ PACKAGES := $(addprefix tests/,contract dynamic_kernels adapter surrogate estima
 test: .venv/dev.installed
 	KERAS_BACKEND=tensorflow $(PYTEST)
 
-# Nearly all of the time goes into compiling tiny operations, and these spare a third of it.
+# Nearly all of the time goes into compiling tiny operations, and these spare nearly half of it.
 test-jax: export XLA_FLAGS := $(addprefix --xla_,backend_optimization_level=0 cpu_use_fusion_emitters=false cpu_parallel_codegen_split_count=1)
 test-jax: .venv/dev.installed
 	KERAS_BACKEND=jax $(PYTEST) $(PACKAGES) tests/experiments/harness

@@ -119,6 +119,8 @@ def test_it_also_resumes_on_another_back_end_and_comes_back(backend, tmp_path):
     names = ["DynamicLSTM", "DynamicConv1DTranspose", "ContextualDense-budget", "Adapter-ids"]
     saved = dict(saved_midway(name, tmp_path) for name in names)
     command = [sys.executable, "-m", "tests.contract.elsewhere", *saved]
-    subprocess.run(command, cwd=ROOT, env={**os.environ, "KERAS_BACKEND": backend}, check=True)
+    # TensorFlow has an XLA of its own, which aborts on JAX's flags.
+    environment = {**os.environ, "KERAS_BACKEND": backend, "XLA_FLAGS": ""}
+    subprocess.run(command, cwd=ROOT, env=environment, check=True)
     for path, expected in saved.items():
         assert_close(state_of(keras.saving.load_model(path)), expected, 2e-4)
