@@ -15,7 +15,7 @@ from keras import ops
 
 from .annotations import Stop, Tensor
 from .constants import constant
-from .grouping import in_blocks
+from .grouping import in_blocks, inverted
 
 
 def split_kernel(kernel: Tensor, ranks: Tensor, sizes: np.ndarray, block: int) -> Tensor:
@@ -46,9 +46,7 @@ def sums_by_gathering(
     blocks, num_inputs = ranks.shape
     block_number = ops.arange(blocks, dtype="int32")[:, None]
     slots = ops.cast(ranks, "int32") + block_number * num_inputs
-    numbers = ops.tile(ops.arange(num_inputs, dtype="float32"), [blocks])
-    ranking = ops.scatter(ops.reshape(slots, (-1, 1)), numbers, (blocks * num_inputs,))
-    ranking = ops.reshape(ops.cast(ranking, "int32"), (blocks, num_inputs))
+    ranking = inverted(ops.cast(ranks, "int32"))
 
     rows = ops.reshape(in_blocks(kernel, block), (-1, block))
     weights = _permute(rows, ranking * blocks + block_number, ops.transpose(slots))

@@ -13,6 +13,10 @@ from .annotations import Contribution, Shape, Stop
 STOP_RULES = get_args(Stop)
 
 
+class UnsupportedError(ValueError, NotImplementedError):
+    """A `ValueError` like every refusal, and the error on which Keras skips a layer."""
+
+
 def positive_integer(name: str, value: object) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
         raise ValueError(f"`{name}` must be a positive integer. Received: {name}={value!r}")

@@ -32,4 +32,13 @@ def rank_inputs(kernel: Tensor, block: int) -> Tensor:
     """Returns each input's rank in each block, (blocks, inputs): 0 for the largest summed |w|."""
     strength = ops.transpose(ops.sum(ops.abs(in_blocks(kernel, block)), axis=2))
     # Every back end's argsort is stable, so ties go by index.
-    return ops.argsort(ops.argsort(-strength, axis=1), axis=1)
+    return inverted(ops.cast(ops.argsort(-strength, axis=1), "int32"))
+
+
+def inverted(orders: Tensor) -> Tensor:
+    """Returns the inverse of each row's permutation. A scatter is quicker than another sort."""
+    rows, size = orders.shape
+    slots = orders + ops.arange(rows, dtype="int32")[:, None] * size
+    numbers = ops.tile(ops.arange(size, dtype="float32"), [rows])
+    places = ops.scatter(ops.reshape(slots, (-1, 1)), numbers, (rows * size,))
+    return ops.reshape(ops.cast(places, "int32"), (rows, size))

@@ -30,11 +30,13 @@ from .models.mlp import DynamicMLP
 from .models.sequential import Sequential
 from .orthogonal.inspection import orthogonality_error, orthonormalize
 from .orthogonal.optimizers import SVDSGD, SVDAdam
+from .soap import SOAP
 
 if TYPE_CHECKING:
     from .surrogate.surrogate import Surrogate
 
 __all__ = [
+    "SOAP",
     "SVDSGD",
     "Adapter",
     "Bidirectional",

@@ -247,6 +247,12 @@ class GroupedLayer(keras.layers.Layer):
         """Refuses: the grouping follows the kernel, which LoRA would freeze."""
         raise ValueError(f"{type(self).__name__} does not support LoRA.")
 
+    def quantize(
+        self, mode: str | None = None, type_check: bool = True, config: Any = None
+    ) -> None:
+        """Refuses. A model's `quantize` leaves this layer as it is."""
+        raise checks.UnsupportedError(f"{type(self).__name__} does not support quantization.")
+
     def _require_built(self, what: str) -> None:
         if not self.built:
             raise ValueError(f"`{what}` needs a built layer, but {self.name!r} has no weights yet.")

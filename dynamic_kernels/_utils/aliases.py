@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias, TypeVar
 
+import keras
+
 from .tensors import Tensor
 
 Config: TypeAlias = dict[str, Any]
@@ -12,6 +14,7 @@ Activation: TypeAlias = str | Callable[[Tensor], Tensor] | Config | None
 Constraint: TypeAlias = str | Callable[[Tensor], Tensor] | Config | None
 Initializer: TypeAlias = str | Callable[..., Tensor] | Config | None
 Regularizer: TypeAlias = str | Callable[[Tensor], Tensor] | Config | None
+Rate: TypeAlias = float | keras.optimizers.schedules.LearningRateSchedule | Callable[[], Tensor]
 
 # One number for every axis, or one for each.
 Sizes: TypeAlias = int | Iterable[int]

@@ -12,6 +12,10 @@ from .tensors import Shape
 _Choice = TypeVar("_Choice")
 
 
+class UnsupportedError(ValueError, NotImplementedError):
+    """A `ValueError` like every refusal, and the error on which Keras skips a layer."""
+
+
 def whole_number(name: str, value: object, least: int | None = 1) -> int:
     lowest = -math.inf if least is None else least
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < lowest:
@@ -54,7 +58,7 @@ def rank_or_factor(rank: object, rank_factor: object) -> None:
         )
 
 
-def dropout_rate(name: str, value: object) -> float:
+def fraction(name: str, value: object) -> float:
     if not isinstance(value, Real) or not 0 <= float(value) < 1:
         raise ValueError(f"`{name}` must be at least 0 and below 1. Received: {name}={value!r}")
     return float(value)

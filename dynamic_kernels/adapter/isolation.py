@@ -16,6 +16,9 @@ from .._utils.tensors import Tensor, read
 class Table(keras.Variable):
     """Extends each optimizer that trains it, in `fit` or in a loop, and no other."""
 
+    # Tells `SOAP` not to rotate the table, which would mix the ids' gradients.
+    has_independent_rows = True
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.optimizers: weakref.WeakSet[keras.Optimizer] = weakref.WeakSet()

@@ -18,11 +18,11 @@ from ..layers.attention import DynamicMultiHeadAttention
 from ..layers.base import FactoredLayer
 from ..layers.bidirectional import Bidirectional
 from .choosing import Picks, chosen
-from .copying import Copies, rebuilt
+from .copying import Copies, copy_states, rebuilt
 from .counterparts import DYNAMIC_FOR, matched, shared_config, stock_weights
 from .findings import Findings
-from .masks import makes_a_mask, without_mask
-from .walking import Values, fresh_input, graph_of, paths, replay, required_graph
+from .masks import makes_a_mask, refuse_misplaced_masks, without_mask
+from .walking import Values, fresh_input, graph_of, nested_arguments, paths, replay, required_graph
 
 
 def contextualize(
@@ -75,6 +75,7 @@ def contextualize(
         ([(None, 14), (None, 8)], 'DynamicDense')
     """
     graph = required_graph(model, "contextualize")
+    refuse_misplaced_masks(graph)
     if not isinstance(context, keras.KerasTensor):
         width = checks.whole_number("context", context)
         context = keras.Input((width,), name="context")
@@ -163,9 +164,10 @@ class _Conversion:
 
     def run(self, graph: keras.Model, inputs: Values, context: keras.KerasTensor) -> Values:
         self.context_dim = context.shape[-1]
+        self.masked = self.masked or makes_a_mask(graph)
 
         def visit(operation: keras.Operation, args: Args, kwargs: Kwargs) -> Values:
-            self.masked = self.masked or makes_a_mask(operation) or "mask" in kwargs
+            self.masked = self.masked or "mask" in kwargs
             if (key := _call_key(operation, args, kwargs)) in self.made:
                 return self.made[key]
             outputs = convert(operation, args, kwargs)
@@ -175,11 +177,11 @@ class _Conversion:
             return outputs
 
         def convert(operation: keras.Operation, args: Args, kwargs: Kwargs) -> Values:
-            if operation in self.converted:
-                return _call(self.converted[operation], context, args, kwargs)
             inner = graph_of(operation) if isinstance(operation, keras.Model) else None
             if inner is not None:
                 return self._nested(operation, inner, context, args, kwargs)
+            if operation in self.converted:
+                return _call(self.converted[operation], context, args, kwargs)
             if operation in self.chosen:
                 try:
                     layer = self._counterpart(operation)
@@ -203,14 +205,17 @@ class _Conversion:
         args: Args,
         kwargs: Kwargs,
     ) -> Values:
-        inputs = [fresh_input(tensor) for tensor in graph.inputs]
-        inner_context = keras.Input(batch_shape=context.shape, dtype=context.dtype)
-        outputs = self.run(graph, inputs, inner_context)
-        if not any(layer in self.converted for layer in paths(model)):
-            return self.copies.call(model, *args, **kwargs)
-        nested = keras.Model([*inputs, inner_context], outputs, name=model.name)
-        self.converted[model] = nested
-        return _call(nested, context, args, kwargs)
+        if model not in self.converted:
+            inputs = [fresh_input(tensor) for tensor in graph.inputs]
+            inner_context = keras.Input(batch_shape=context.shape, dtype=context.dtype)
+            outputs = self.run(graph, inputs, inner_context)
+            if not any(layer in self.converted for layer in paths(model)):
+                return self.copies.call(model, *args, **kwargs)
+            self.converted[model] = keras.Model([*inputs, inner_context], outputs, name=model.name)
+        given, masks, kwargs = nested_arguments(graph, args, kwargs)
+        if masks:
+            kwargs["mask"] = [*masks, None]
+        return self.converted[model]([*given, context], *args[1:], **kwargs)
 
     def _counterpart(self, stock: keras.layers.Layer) -> keras.layers.Layer:
         if type(stock) is keras.layers.Bidirectional:
@@ -231,6 +236,8 @@ class _Conversion:
             config.pop(f"{kind}_initializer", None)
         for name in ("lora_rank", "lora_alpha", "use_cudnn"):
             config.pop(name, None)
+        if isinstance(stock, keras.layers.RNN):
+            config["residual"] = False  # the trained kernel becomes the factors
         ranks = {
             name: self._rank(*_matrix_shape(stock, name, kernel.shape))
             for name, (kernel, _) in stock_weights(stock).items()
@@ -254,6 +261,7 @@ class _Conversion:
             self._load(dynamic.forward_layer, stock.forward_layer)
             self._load(dynamic.backward_layer, stock.backward_layer)
             return
+        copy_states(stock, dynamic)
         for factored, kernel, bias, row in matched(dynamic, stock):
             self.findings.note_kernel(stock.name, factored, _factorize(factored, kernel))
             if factored.bias is not None:
@@ -281,12 +289,6 @@ def _call(
         return layer(*args, **kwargs, context=context)
     kwargs = dict(kwargs)
     x = args[0] if args else kwargs.pop("inputs" if "inputs" in kwargs else "sequences")
-    if isinstance(layer, keras.Model):
-        if "mask" in kwargs:
-            masks = keras.tree.flatten(kwargs.pop("mask"))
-            if any(mask is not None for mask in masks):
-                kwargs["mask"] = [*masks, None]
-        return layer([*keras.tree.flatten(x), context], *args[1:], **kwargs)
     if (len(args) > 1 or kwargs.get("initial_state") is not None) and "mask" not in kwargs:
         # Given an initial state, a stock layer overlooks its input's mask. It was trained so.
         kwargs["inputs_mask"] = [None, None]

@@ -80,6 +80,19 @@ def _release(layers: Iterable[keras.Layer]) -> None:
         vars(layer).update(held)
 
 
+def is_stateful(operation: keras.Operation) -> bool:
+    layers = paths(operation) if isinstance(operation, keras.Layer) else ()
+    return any(getattr(layer, "stateful", False) for layer in layers)
+
+
+def copy_states(source: keras.Layer, target: keras.Layer) -> None:
+    """A stateful layer's counterpart goes on from where the layer is. States are not weights."""
+    if getattr(source, "stateful", False):
+        states = (keras.tree.flatten(getattr(x, "states", None) or []) for x in (source, target))
+        for old, new in zip(*states, strict=True):
+            new.assign(to_numpy(old))
+
+
 class Copies:
     """Makes one copy of each layer, so that shared layers stay shared. Use it within `rebuilt`.
 
@@ -121,6 +134,7 @@ class Copies:
             new.enable_lora(old.lora_rank, lora_alpha=old.lora_alpha)
         for weights in zip(own_weights(old), own_weights(new), strict=True):
             self._copy_weight(*weights)
+        copy_states(old, new)
         if hasattr(old, "get_vocabulary") and old.get_config().get("vocabulary") is None:
             new.set_vocabulary(old.get_vocabulary())
         elif isinstance(new, keras.layers.Normalization):

@@ -15,7 +15,7 @@ from ..layers.attention import DynamicMultiHeadAttention
 from ..layers.base import DynamicLayer
 from ..layers.bidirectional import Bidirectional
 from ..layers.pair import Merging, TakesContext
-from .walking import Values, fresh_input, graph_of, replay
+from .walking import Values, fresh_input, graph_of, nested_arguments, replay
 
 # Values for a model's last input, or for inputs by name.
 Contexts: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
@@ -114,7 +114,7 @@ def contexts_by_layer(
             found.append((operation, fixed_context(operation.name, context)))
         inner = graph_of(operation) if isinstance(operation, keras.Model) else None
         if inner is not None:
-            return replay(inner, keras.tree.flatten(args[0] if args else kwargs["inputs"]), visit)
+            return replay(inner, nested_arguments(inner, args, kwargs)[0], visit)
         if not any(isinstance(x, keras.KerasTensor) for x in keras.tree.flatten((args, kwargs))):
             return evaluated(operation, args, kwargs)
         args, kwargs = keras.tree.map_structure(

@@ -14,6 +14,7 @@ from ..layers.bidirectional import Bidirectional
 from ..layers.depthwise import PerChannel
 from ..layers.film import FiLM
 from ..layers.pair import mask_of_x
+from .copying import copy_states
 from .counterparts import matched, shared_config
 from .masks import mask_of, with_mask
 
@@ -25,6 +26,8 @@ _TRAINING_ONLY = (
     "pointwise_regularizer",
     "kernel_constraint",
     "kernel_initializer",
+    "recurrent_constraint",
+    "recurrent_initializer",
 )
 
 
@@ -63,13 +66,14 @@ class FoldedFiLM:
     """A fixed scale and shift, and the activation."""
 
     def __init__(self, layer: FiLM, context: np.ndarray | None, name: str) -> None:
-        amounts = layer.scale_and_shift(ops.cast(context, layer.variable_dtype))
-        self.scale, self.shift = (to_numpy(each)[0] for each in amounts)
+        self.source, self.context = layer, ops.cast(context, layer.variable_dtype)
         self.last = keras.layers.Activation(layer.activation, name=name, dtype=layer.dtype_policy)
 
     def call(self, args: Args, kwargs: Kwargs, masked: bool) -> keras.KerasTensor:
-        # `Rescaling` would move to another axis where images have their channels first.
-        y = self.last(ops.add(ops.multiply(args[0], self.scale), self.shift))
+        amounts = self.source.scale_and_shift(self.context, len(args[0].shape))
+        scale, shift = (to_numpy(each)[0] for each in amounts)
+        # Not `Rescaling`, whose axis follows Keras' global setting rather than the layer's.
+        y = self.last(ops.add(ops.multiply(args[0], scale), shift))
         return with_mask(y, mask_of(args[0])) if masked and len(y.shape) == 3 else y
 
 
@@ -108,6 +112,7 @@ class Folded:
             outputs = self.layers[1](outputs)
         if not self.loaded:
             self._load()
+            copy_states(self.source, self.layers[0])
             self.loaded = True
         return outputs
 

@@ -6,11 +6,47 @@ Our recurrent layers hand their input's mask on. In some versions of Keras the s
 import keras
 from keras import layers, ops
 
-from .._utils.aliases import Nested
+from .._utils.aliases import Args, Kwargs, Nested
+from .walking import Values, graph_of, paths, replay
 
 
-def makes_a_mask(operation: keras.Operation) -> bool:
-    return isinstance(operation, layers.Masking) or getattr(operation, "mask_zero", False)
+def makes_a_mask(layer: keras.Layer) -> bool:
+    """Whether this layer does, or one inside it."""
+    return any(
+        isinstance(x, layers.Masking) or getattr(x, "mask_zero", False) for x in paths(layer)
+    )
+
+
+def refuse_misplaced_masks(graph: keras.Model, inputs_masked: bool = False) -> None:
+    """Keras matches a dict to a list of inputs by name, but hands out its masks in sorted order.
+
+    Such a model masks the wrong inputs, and a copy that takes other inputs would not.
+    """
+    if not (inputs_masked or makes_a_mask(graph)):
+        return
+    # The tensors that may carry a mask, by id.
+    masked = {id(x): x for x in graph.inputs if inputs_masked}
+
+    def visit(operation: keras.Operation, args: Args, kwargs: Kwargs) -> Values:
+        gets_mask = any(id(x) in masked for x in keras.tree.flatten((args, kwargs)))
+        inner = graph_of(operation) if isinstance(operation, keras.Model) else None
+        if inner is not None:
+            given, names = args[0] if args else kwargs["inputs"], [x.name for x in inner.inputs]
+            by_name = isinstance(given, dict) and not isinstance(inner.input, dict)
+            if gets_mask and by_name and sorted(given) != names:
+                raise ValueError(
+                    f"Call '{operation.name}' on a list in the order {names}. Called on a dict, "
+                    "Keras gives its masks to the wrong inputs."
+                )
+            refuse_misplaced_masks(inner, gets_mask)
+        outputs = operation(*args, **kwargs)
+        if isinstance(operation, keras.Layer):
+            passes = gets_mask and (inner is not None or operation.supports_masking)
+            if passes or makes_a_mask(operation):
+                masked.update({id(y): y for y in keras.tree.flatten(outputs)})
+        return outputs
+
+    replay(graph, graph.inputs, visit)
 
 
 def without_mask(outputs: Nested[keras.KerasTensor]) -> Nested[keras.KerasTensor]:

@@ -15,11 +15,11 @@ from ..layers.base import FactoredLayer
 from ..layers.bidirectional import Bidirectional
 from ..layers.film import FiLM
 from ..layers.pair import Merging
-from .copying import Copies, rebuilt
+from .copying import Copies, is_stateful, rebuilt
 from .fixing import Contexts, Fixed, evaluated, fixed_context, with_fixed_inputs, without_context
 from .folding import Folded, FoldedFiLM
-from .masks import makes_a_mask
-from .walking import Values, fresh_input, graph_of, paths, replay, required_graph
+from .masks import makes_a_mask, refuse_misplaced_masks
+from .walking import Values, fresh_input, graph_of, nested_arguments, paths, replay, required_graph
 
 _Structure = TypeVar("_Structure")
 _FREE = b"free"
@@ -64,7 +64,9 @@ def specialize(model: keras.Model | FoldsItself, context: Contexts) -> keras.Mod
         return model._specialized(context)
     if isinstance(model, Merging) and not _has_own_call(model):
         return model.merged(cast(ArrayLike, context))
-    graph, walk = required_graph(model, "specialize"), _Specialization()
+    graph = required_graph(model, "specialize")
+    refuse_misplaced_masks(graph)
+    walk = _Specialization(masked=makes_a_mask(graph))
     plain = rebuilt(model, lambda: _specialized(graph, context, walk))
     if walk.kept:
         warnings.warn(
@@ -80,7 +82,7 @@ def _specialized(graph: keras.Model, context: Contexts, walk: "_Specialization")
     flat = keras.tree.flatten(inputs)
     free = [tensor for tensor in flat if not isinstance(tensor, Fixed)]
     outputs = _as_batches(walk.run(graph, flat), free[0])
-    if not isinstance(context, Mapping) and any(_FREE in each for each in walk.folded.values()):
+    if not isinstance(context, Mapping) and walk.any_dynamic:
         raise ValueError(
             "One value fixes the model's last input, but a layer's context depends on another. "
             f"Name the inputs to fix, in a dict. The model has {[x.name for x in graph.inputs]}"
@@ -107,22 +109,22 @@ def _as_batches(structure: _Structure, batch: keras.KerasTensor) -> _Structure:
 class _Specialization:
     """One walk over a model and those nested in it."""
 
-    def __init__(self) -> None:
+    def __init__(self, masked: bool) -> None:
         self.copies = Copies()
         self.folded: dict[int, dict[bytes, Any]] = {}
-        self.nested: dict[int, int] = {}
+        self.nested: dict[int, dict[tuple[object, ...], keras.Model]] = {}
         self.merged: dict[int, dict[bytes, keras.Layer]] = {}
         self.kept: dict[str, None] = {}
-        self.masked = False
+        self.masked, self.any_dynamic = masked, False
 
     def run(self, graph: keras.Model, inputs: list[Fixed | keras.KerasTensor]) -> Values:
         return replay(graph, inputs, self._visit)
 
     def _visit(self, operation: keras.Operation, args: Args, kwargs: Kwargs) -> Values:
-        self.masked = self.masked or makes_a_mask(operation)
         leaves = keras.tree.flatten((args, kwargs))
         free = [leaf for leaf in leaves if isinstance(leaf, keras.KerasTensor)]
         if not free:
+            _refuse_if_stateful(operation, "one whose input is fixed")
             return evaluated(operation, args, kwargs)
         if isinstance(operation, FactoredLayer | FiLM | Bidirectional | Merging):
             if isinstance(without_context(operation, args, kwargs)[0], keras.KerasTensor):
@@ -150,26 +152,32 @@ class _Specialization:
         # The layer may also be called in a fixed context, and only one of them can have its name.
         versions = self.folded.setdefault(id(layer), {})
         if versions and _FREE not in versions:
+            _refuse_if_stateful(layer)
             copy.name = f"{layer.name}_free"
-        versions[_FREE] = copy
+        versions[_FREE], self.any_dynamic = copy, True
         return outputs
 
     def _nested(self, model: keras.Model, graph: keras.Model, args: Args, kwargs: Kwargs) -> Values:
-        kwargs = dict(kwargs)
-        given = keras.tree.flatten(args[0] if args else kwargs.pop("inputs"))
+        given, masks, kwargs = nested_arguments(graph, args, kwargs)
         free = [index for index, x in enumerate(given) if not isinstance(x, Fixed)]
-        inputs = [
-            fresh_input(tensor) if index in free else given[index]
-            for index, tensor in enumerate(graph.inputs)
-        ]
-        outputs = _as_batches(self.run(graph, inputs), inputs[free[0]])
-        calls = self.nested[id(model)] = self.nested.get(id(model), 0) + 1
-        name = model.name if calls == 1 else f"{model.name}_call_{calls}"
-        masks = keras.tree.flatten(kwargs.pop("mask", None))
-        if any(mask is not None for mask in masks):
+        versions, key = self.nested.setdefault(id(model), {}), tuple(map(_key, given))
+        if key not in versions:
+            inputs = [
+                fresh_input(tensor) if index in free else given[index]
+                for index, tensor in enumerate(graph.inputs)
+            ]
+            # Keras cannot load two nested models that share a layer, so each has its own.
+            walk = _Specialization(self.masked) if versions else self
+            if versions:
+                _refuse_if_stateful(model)
+            outputs = _as_batches(walk.run(graph, inputs), inputs[free[0]])
+            self.kept |= walk.kept
+            self.any_dynamic |= walk.any_dynamic
+            name = f"{model.name}_context_{len(versions) + 1}" if versions else model.name
+            versions[key] = keras.Model([inputs[index] for index in free], outputs, name=name)
+        if masks:
             kwargs["mask"] = [masks[index] for index in free]
-        nested = keras.Model([inputs[index] for index in free], outputs, name=name)
-        return nested([given[index] for index in free], *args[1:], **kwargs)
+        return versions[key]([given[index] for index in free], *args[1:], **kwargs)
 
     def _fold(self, layer: keras.Layer, args: Args, kwargs: Kwargs, batch: Tensor) -> Values:
         context, args, kwargs = without_context(layer, args, kwargs)
@@ -177,6 +185,8 @@ class _Specialization:
         versions = self.folded.setdefault(id(layer), {})
         key = b"" if row is None else row.tobytes()
         if key not in versions:
+            if versions:
+                _refuse_if_stateful(layer)
             name = f"{layer.name}_context_{len(versions) + 1}" if versions else layer.name
             versions[key] = (FoldedFiLM if isinstance(layer, FiLM) else Folded)(layer, row, name)
         args, kwargs = _as_batches((args, kwargs), batch)
@@ -192,12 +202,27 @@ class _Specialization:
             merged.name = adapter.name + (f"_context_{len(versions) + 1}" if versions else "")
             versions[row.tobytes()] = merged
         merged = versions[row.tobytes()]
-        self.masked = self.masked or any(map(makes_a_mask, paths(merged)))
         kwargs = adapter._for_base(kwargs)
         if _holds_factors(merged):
             return self._visit(merged, (x,), kwargs)
         x, kwargs = _as_batches((x, kwargs), batch)
         return merged(x, **kwargs)
+
+
+def _key(x: Fixed | keras.KerasTensor) -> object:
+    """Equal for two free tensors, and for two fixed ones with the same values."""
+    if not isinstance(x, Fixed):
+        return None
+    value = x.value if isinstance(x.value, np.ndarray) else to_numpy(x.value)
+    return value.shape, tuple(value.ravel().tolist())
+
+
+def _refuse_if_stateful(layer: keras.Operation, case: str = "one that has two contexts") -> None:
+    if is_stateful(layer):
+        raise ValueError(
+            "`specialize` can fold a stateful layer only in one context, and on a free input. "
+            f"Received: '{layer.name}', {case}"
+        )
 
 
 def _one_row(name: str, context: Fixed | keras.KerasTensor) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Walking a model: the layers inside it at any depth, and the operations of its graph."""
 
 import math
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -75,6 +76,33 @@ def required_graph(model: keras.Model, action: str) -> keras.Model:
 
 def fresh_input(tensor: keras.KerasTensor) -> keras.KerasTensor:
     return keras.Input(batch_shape=tensor.shape, dtype=tensor.dtype, name=tensor.name)
+
+
+def nested_arguments(
+    graph: keras.Model, args: Args, kwargs: Kwargs
+) -> tuple[list[Tensor], list[Tensor | None], Kwargs]:
+    """Split a nested model's call into its flat inputs, their masks if any, and other keywords."""
+    kwargs = dict(kwargs)
+    given = _in_input_order(graph, args[0] if args else kwargs.pop("inputs"))
+    masks = keras.tree.flatten(kwargs.pop("mask", None))
+    return given, masks if any(mask is not None for mask in masks) else [], kwargs
+
+
+def _in_input_order(graph: keras.Model, given: Values) -> list[Tensor]:
+    """What a model is called on, in the order of its `inputs`. Keras matches a dict by name."""
+    if isinstance(given, dict) and not isinstance(graph.input, dict):
+        return [given[tensor.name] for tensor in graph.inputs]
+    return keras.tree.flatten(_matched(graph.input, given))
+
+
+def _matched(expected: Values, given: Values) -> Values:
+    """Without the keys that the model does not take, and in the order of those that it does."""
+    if isinstance(expected, dict) and isinstance(given, dict):
+        keys = expected if isinstance(expected, OrderedDict) else sorted(expected)
+        return [_matched(expected[key], given[key]) for key in keys]
+    if isinstance(expected, list | tuple) and isinstance(given, list | tuple):
+        return [*map(_matched, expected, given)] if len(expected) == len(given) else given
+    return given
 
 
 def replay(graph: keras.Model, inputs: list[Tensor], visit: Visit) -> Values:

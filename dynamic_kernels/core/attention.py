@@ -5,7 +5,6 @@ import math
 import operator
 
 import keras
-import numpy as np
 from keras import ops
 
 from .._utils.tensors import Tensor
@@ -34,11 +33,11 @@ class Positions:
     def in_place(self, sequences: Tensor, width: int) -> Tensor:
         """Back to the input's leading axes, and one more of this width."""
         values = ops.reshape(sequences, (*self.batch, *self.steps, width))
-        return _transposed(values, np.argsort(self.order).tolist())
+        return _transposed(values, [*map(self.order.index, range(len(self.order)))])
 
 
 def _transposed(values: Tensor, order: list[int]) -> Tensor:
-    if order == sorted(order):
+    if order == list(range(len(order))):
         return values
     return ops.transpose(values, [*order, *range(len(order), len(values.shape))])
 
@@ -97,8 +96,12 @@ def attended(q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None, flash: boo
         return ops.einsum("bhts,bshv->bthv", attention_scores(q, k, visible), v)
     if backend != "torch" or flash or "16" in str(q.dtype):
         return ops.dot_product_attention(q, k, v, mask=visible, flash_attention=flash)
-    from torch.nn.attention import SDPBackend, sdpa_kernel
-
-    # PyTorch's fused kernels have neither a forward mode nor a second derivative.
-    with sdpa_kernel(SDPBackend.MATH):
-        return ops.dot_product_attention(q, k, v, mask=visible, flash_attention=False)
+    # PyTorch's fused kernels have neither a forward mode nor a second derivative. A head at a time,
+    # the scores are small enough for the allocator to reuse their memory.
+    mixed = []
+    for index in range(q.shape[2]):
+        head = slice(index, index + 1)
+        own = visible if visible is None or visible.shape[1] == 1 else visible[:, head]
+        scores = attention_scores(q[:, :, head], k[:, :, head], own)
+        mixed.append(ops.einsum("bhts,bshv->bthv", scores, v[:, :, head]))
+    return ops.concatenate(mixed, axis=2)

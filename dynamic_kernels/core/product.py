@@ -1,11 +1,15 @@
 """The factored product ((xU) ⊙ s*)Vᵀ, in the parts that layers and adapters put together."""
 
 import sys
+from collections.abc import Callable
 
 import keras
 from keras import ops
 
 from .._utils.tensors import LARGE, Tensor, as_rows, on_rows, read, spread, times_transposed
+
+# Up to this many entries, a recurrent kernel is quickest when it is built once for each sequence.
+LARGEST_KERNEL_PER_SEQUENCE = 1024
 
 
 def reduced(x: Tensor, u: Tensor) -> Tensor:
@@ -45,3 +49,28 @@ def _times_transposed(rows: Tensor, v: Tensor) -> Tensor:
 def assembled(u: Tensor, s_star: Tensor, v: Tensor) -> Tensor:
     """U·diag(s*)·Vᵀ for each row of s*."""
     return reduced(read(u) * ops.expand_dims(s_star, -2), ops.transpose(v))
+
+
+def repeated_product(
+    w: Tensor | None, u: Tensor, v: Tensor, s_star: Tensor
+) -> Callable[[Tensor, Tensor, slice | None], Tensor]:
+    """Prepare h(W + U·diag(s*)·Vᵀ) for the steps of a loop, with s* per sequence or per step.
+
+    The result takes h, that step's s*, and a range of the kernel's columns or None for all.
+    """
+    u, vt = ops.cast(u, s_star.dtype), ops.transpose(ops.cast(v, s_star.dtype))
+    w = None if w is None else ops.cast(w, s_star.dtype)
+
+    def cut(matrix: Tensor, columns: slice | None) -> Tensor:
+        return matrix if columns is None else matrix[..., columns]
+
+    if len(s_star.shape) == 2 and u.shape[0] * vt.shape[1] <= LARGEST_KERNEL_PER_SEQUENCE:
+        kernels = reduced(u * ops.expand_dims(s_star, 1), vt)
+        kernels = kernels if w is None else kernels + w
+        return lambda h, _, columns: ops.squeeze(ops.expand_dims(h, 1) @ cut(kernels, columns), 1)
+
+    def factored(h: Tensor, s_star: Tensor, columns: slice | None) -> Tensor:
+        dynamic = ((h @ u) * s_star) @ cut(vt, columns)
+        return dynamic if w is None else dynamic + h @ cut(w, columns)
+
+    return factored

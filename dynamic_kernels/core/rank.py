@@ -43,7 +43,7 @@ def derived_rank(
     context_dim: int,
     mode: Mode,
     rank_factor: float | None,
-    residual: bool = False,
+    halved: bool = False,
 ) -> int:
     """The rank of a layer that was given none."""
     if rank_factor is not None:
@@ -52,6 +52,5 @@ def derived_rank(
         # The context is left out: a wide one would inflate the rank, and the cost, many times.
         half_bound = rank_bound(input_dim, units, 0, mode) // 2
         rank = min(input_dim, units, max(half_bound, LARGEST_DEFAULT_FULL_RANK))
-        # Beside an ordinary kernel the factors carry only the context's part.
-        rank = rank // 2 if residual else rank
+        rank = rank // 2 if halved else rank
     return max(rank, SMALLEST_DERIVED_RANK)

@@ -134,7 +134,7 @@ class DynamicMultiHeadAttention(DynamicLayer):
         self.value_dim = checks.whole_number(
             "value_dim", key_dim if value_dim is None else value_dim
         )
-        self.dropout = checks.dropout_rate("dropout", dropout)
+        self.dropout = checks.fraction("dropout", dropout)
         self.output_dims = None
         if output_shape is not None:
             self.output_dims = checks.whole_numbers("output_shape", output_shape) or None

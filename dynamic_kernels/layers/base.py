@@ -46,6 +46,10 @@ class FactoredLayer(keras.layers.Layer):
     kernel_names: tuple[str, ...] = ("kernel",)
     layout = Layout()
     has_residual_form = False
+    # Beside an ordinary kernel the factors carry only the context's part, so they need less rank.
+    halves_residual_rank = True
+    # The parts that the weights of an older format can lack, where a layer now has them by default.
+    later_parts: tuple[tuple[str, ...], ...] = (("bias_kernel",),)
 
     def __init__(
         self,
@@ -75,16 +79,13 @@ class FactoredLayer(keras.layers.Layer):
         self.residual = checks.flag("residual", residual)
         if not self.has_residual_form:
             checks.refuse(
-                self, "only dense layers and whole convolutions have it", residual=residual
-            )
-        if not residual:
-            advice = ", unless residual=True" if self.has_residual_form else ""
-            checks.refuse(
                 self,
-                f"the kernel exists only as its factors{advice}",
-                kernel_initializer=kernel_initializer,
-                kernel_constraint=kernel_constraint,
+                "only dense, recurrent and whole convolutional layers have it",
+                residual=residual,
             )
+        self.require_residual_for(
+            kernel_initializer=kernel_initializer, kernel_constraint=kernel_constraint
+        )
         self.kernel_initializer = keras.initializers.get(kernel_initializer or "glorot_uniform")
         self.kernel_constraint = keras.constraints.get(kernel_constraint)
         checks.rank_or_factor(rank, rank_factor)
@@ -107,6 +108,20 @@ class FactoredLayer(keras.layers.Layer):
         self.context_dim = 0
         self.kernels: dict[str, FactoredKernel] = {}
         self._starts_context_only = context_only
+
+    def require_residual_for(self, **arguments: object) -> None:
+        if not self.residual:
+            advice = ", unless residual=True" if self.has_residual_form else ""
+            checks.refuse(self, f"the kernel exists only as its factors{advice}", **arguments)
+
+    def quantize(
+        self, mode: str | None = None, type_check: bool = True, config: Any = None
+    ) -> None:
+        """Refused. A model's `quantize` leaves this layer as it is."""
+        raise checks.UnsupportedError(
+            f"{type(self).__name__} does not support Keras' quantization. Quantize the result of "
+            "`dk.specialize`, or an exported TFLite file."
+        )
 
     def refuse_for_factors(self, **arguments: object) -> None:
         checks.refuse(self, "it cannot apply to a kernel's factors", **arguments)
@@ -136,8 +151,9 @@ class FactoredLayer(keras.layers.Layer):
         Their order is part of the saved format.
         """
         rank = self.rank[name] if isinstance(self.rank, Mapping) else self.rank
+        halved = self.residual and self.halves_residual_rank
         rank = rank or derived_rank(
-            input_dim, units, self.context_dim, self.mode, self.rank_factor, self.residual
+            input_dim, units, self.context_dim, self.mode, self.rank_factor, halved
         )
         values = initial_values(
             input_dim,
@@ -159,7 +175,8 @@ class FactoredLayer(keras.layers.Layer):
             parts[part] = value.shape, starting_at(value), penalties.get(part), held
         if self.residual:
             shape = self.layout.shape(input_dim, units)
-            parts["kernel"] = shape, self.kernel_initializer, regularizer, self.kernel_constraint
+            initializer, constraint = self.residual_options(name)
+            parts["kernel"] = shape, initializer, regularizer, constraint
         if bias_initializer is not None:
             parts["bias"] = (units,), bias_initializer, self.bias_regularizer, self.bias_constraint
         prefix, weights = name.removesuffix("kernel"), {}
@@ -180,6 +197,10 @@ class FactoredLayer(keras.layers.Layer):
         if len(self.kernels) == len(self.kernel_names):
             self.rank = self._per_kernel(lambda kernel: kernel.s.shape[0])
             self.rank_factor = None
+
+    def residual_options(self, name: str) -> tuple[Initializer, Constraint]:
+        """The initializer and the constraint of this kernel's ordinary part."""
+        return self.kernel_initializer, self.kernel_constraint
 
     def add_biased_kernel(
         self, name: str, input_dim: int, units: int, gain: float | None = None
@@ -266,12 +287,13 @@ class FactoredLayer(keras.layers.Layer):
         }
 
     def load_own_variables(self, store: Store) -> None:
-        offsets = [
-            each.bias_kernel for each in self.kernels.values() if each.bias_kernel is not None
-        ]
-        if (whole := with_zeros_for(offsets, self.weights, store)) is not store:
-            expect_older_optimizers()
-        super().load_own_variables(whole)
+        for parts in self.later_parts:
+            found = (getattr(kernel, part) for kernel in self.kernels.values() for part in parts)
+            absent = [weight for weight in found if weight is not None]
+            if (whole := with_zeros_for(absent, self.weights, store)) is not store:
+                expect_older_optimizers(absent)
+                store = whole
+        super().load_own_variables(store)
 
 
 def arguments_for(parent: type, scope: Kwargs) -> Kwargs:

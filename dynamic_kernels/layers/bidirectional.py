@@ -76,8 +76,6 @@ class Bidirectional(keras.layers.Layer):
     """
 
     takes_context = True
-    stateful = False
-    states = None
 
     def __init__(
         self,
@@ -104,6 +102,7 @@ class Bidirectional(keras.layers.Layer):
             ("go_backwards", False),
             ("return_sequences", True),
             ("return_state", True),
+            ("stateful", True),
         ):
             values = getattr(self.forward_layer, name), getattr(self.backward_layer, name)
             if (values[0] == values[1]) != same:
@@ -119,6 +118,7 @@ class Bidirectional(keras.layers.Layer):
                 f"Received: {widths[0]} and {widths[1]}"
             )
         self.return_sequences, self.return_state = layer.return_sequences, layer.return_state
+        self.stateful = layer.stateful
         for direction in (self.forward_layer, self.backward_layer):
             # Otherwise each direction would leak a different neighbour into a padded step.
             direction.zero_output_for_mask = self.return_sequences
@@ -129,8 +129,15 @@ class Bidirectional(keras.layers.Layer):
         require_a_pair(self, args, kwargs)
         return super().__call__(*args, **kwargs)
 
+    @property
+    def states(self) -> tuple[keras.Variable, ...] | None:
+        """A stateful layer's variables, in the order of `initial_state`."""
+        return (*(self.forward_layer.states or ()), *(self.backward_layer.states or ())) or None
+
     def reset_state(self) -> None:
-        """Does nothing: neither direction keeps a state between calls."""
+        """Set the states of both directions to zeros."""
+        self.forward_layer.reset_state()
+        self.backward_layer.reset_state()
 
     reset_states = reset_state
 

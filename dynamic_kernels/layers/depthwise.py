@@ -20,6 +20,7 @@ from .._utils.aliases import (
 )
 from .._utils.registration import register
 from .._utils.tensors import Tensor
+from ..core.depthwise import Window, as_sum_of_shifts, with_batch_as_channels
 from ..core.kernel import Layout
 from ..core.modulation import Mode
 from ..core.updates import Update
@@ -52,15 +53,16 @@ class PerChannel(DynamicConvolution):
             dynamic_bias=biased and self.dynamic_bias,
         )
 
-    def _depthwise(self, x: Tensor, context: Tensor) -> Tensor:
+    def _depthwise(self, x: Tensor, context: Tensor, training: bool | None) -> Tensor:
         """With its channels last."""
         factored = self.kernels[self.kernel_names[0]]
-        u = ops.reshape(ops.cast(factored.u, x.dtype), (*self.kernel_size, 1, factored.u.shape[1]))
-        # Not `tile`, whose shape PyTorch's exporter loses.
-        filters = u * ops.ones((self.channels, 1), x.dtype)
-        sizes = self.strides, self.padding, "channels_last", self.dilation_rate
-        a = ops.depthwise_conv(self._move_channels(x, 1, -1), filters, *sizes)
-        return factored.expand(a, context, groups=self.channels)
+        x, kernels = self._move_channels(x, 1, -1), ops.cast(factored.assemble(context), x.dtype)
+        # XLA fuses the shifts into one pass. Elsewhere one convolution is quicker, but an exported
+        # file needs to know its channels, and so the batch size.
+        shifts = keras.backend.backend() == "jax" or not (training or isinstance(x.shape[0], int))
+        convolve = as_sum_of_shifts if shifts or len(context.shape) > 2 else with_batch_as_channels
+        window = Window(self.kernel_size, self.strides, self.padding, self.dilation_rate)
+        return factored.add_bias(convolve(x, kernels, window), context)
 
     def get_config(self) -> Config:
         config = super().get_config()
@@ -110,8 +112,9 @@ class _Depthwise(PerChannel):
     def _add_kernels(self) -> None:
         self._add_depthwise_kernel(biased=True)
 
-    def call(self, inputs: list[Tensor]) -> Tensor:
-        return self.activation(self._move_channels(self._depthwise(*self.operands(inputs)), -1, 1))
+    def call(self, inputs: list[Tensor], training: bool | None = None) -> Tensor:
+        h = self._depthwise(*self.operands(inputs), training)
+        return self.activation(self._move_channels(h, -1, 1))
 
     def get_config(self) -> Config:
         return {name: value for name, value in super().get_config().items() if name != "filters"}
@@ -166,9 +169,9 @@ class _Separable(PerChannel):
         rows = self.channels * self.depth_multiplier
         self.add_biased_kernel("pointwise_kernel", rows, self.filters)
 
-    def call(self, inputs: list[Tensor]) -> Tensor:
+    def call(self, inputs: list[Tensor], training: bool | None = None) -> Tensor:
         x, context = self.operands(inputs)
-        h = self.kernels["pointwise_kernel"](self._depthwise(x, context), context)
+        h = self.kernels["pointwise_kernel"](self._depthwise(x, context, training), context)
         return self.activation(self._move_channels(h, -1, 1))
 
     def get_config(self) -> Config:
@@ -187,8 +190,8 @@ class DynamicDepthwiseConv1D(_Depthwise):
 class DynamicDepthwiseConv2D(_Depthwise):
     """A depthwise convolution whose kernel is assembled per sample from a context.
 
-    Each channel passes through the R filters in U. The context sets their strengths, and each
-    output channel mixes them by its row of V. A call therefore holds R times the input in memory.
+    U holds R filters. The context sets their strengths, and each output channel mixes them by its
+    row of V.
 
     The positional arguments are those of `keras.layers.DepthwiseConv2D`. `depthwise_regularizer`
     applies to s, and the kernel's initializer and constraint are refused. The keyword-only

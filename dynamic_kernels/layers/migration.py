@@ -1,7 +1,7 @@
-"""Opening weights of formats 1 and 2, which lack some of the present numbers.
+"""Opening weights of older formats, which lack some of the present numbers.
 
-A layer then had no `bias_kernel` by default, and an adapter steered fewer kinds of layer. Zeros in
-their place give the saved model's outputs.
+Up to format 2 a layer had no `bias_kernel` by default, and an adapter steered fewer kinds of layer.
+Up to format 4 a recurrent layer had no ordinary kernels. Zeros give the saved model's outputs.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 
 import keras
 import numpy as np
-from keras import ops
 
 from .._utils.callers import callers, extend
 from .._utils.keras_private import slots_of, sublayers
@@ -40,12 +39,14 @@ def widened(saved: np.ndarray, shape: Sequence[int]) -> np.ndarray:
 
 
 def _was_absent(weight: keras.Variable) -> bool:
-    # Keras loads a model's layers before its optimizer.
-    return weight.name.endswith("bias_kernel") and not ops.convert_to_numpy(weight).any()
+    return getattr(weight, "was_absent", False)
 
 
-def expect_older_optimizers() -> None:
+def expect_older_optimizers(absent: Sequence[keras.Variable] = ()) -> None:
     """Keras would drop all of an optimizer's saved state for lack of those few arrays."""
+    # Keras loads a model's layers before its optimizer.
+    for weight in absent:
+        weight.was_absent = True
     for model, *_ in callers(keras.Model, "load_weights"):
         found = [getattr(layer, "optimizer", None) for layer in (model, *sublayers(model, True))]
         for each in found:

@@ -1,10 +1,10 @@
 """What every layer that is called on `[x, context]` checks."""
 
 from collections.abc import Sequence
+from numbers import Number
 from typing import Any, TypeVar
 
 import keras
-import numpy as np
 from keras import ops
 
 from .._utils import checks
@@ -20,7 +20,7 @@ def is_pair(inputs: object) -> bool:
 
 def split(layer: keras.Layer, pair: Sequence[_Part]) -> tuple[_Part, _Part]:
     """Unpack `[x, context]`, as tensors or as shapes."""
-    if not is_pair(pair) or any(part is None or np.isscalar(part) for part in pair):
+    if not is_pair(pair) or any(part is None or isinstance(part, Number) for part in pair):
         raise ValueError(
             f"{type(layer).__name__} must be called on a pair `[x, context]`. Received: "
             f"{keras.tree.map_structure(lambda x: getattr(x, 'shape', x), pair)}"

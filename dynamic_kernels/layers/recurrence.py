@@ -2,15 +2,21 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any, Literal, TypeAlias
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self, TypeAlias
 
 import keras
 from keras import ops
 
 from .._utils import checks
-from .._utils.aliases import Activation, Config, Masks, Nested, Regularizer
+from .._utils.aliases import Activation, Config, Constraint, Initializer, Masks, Nested, Regularizer
 from .._utils.tensors import Shape, Tensor, spread
+from ..core.loop import over_steps
+from ..core.product import repeated_product
+from ..orthogonal.constraint import STOCK_ERROR
+from ..orthogonal.inspection import orthogonality_error
 from .base import DynamicLayer
+from .migration import Store
 from .pair import mask_of_x, split
 
 # Multiplies a state by the recurrent kernel, or by the given range of its columns.
@@ -19,19 +25,11 @@ Recur: TypeAlias = Callable[..., Tensor]
 BiasInitializers: TypeAlias = tuple[Callable[..., Tensor] | None, Callable[..., Tensor] | None]
 
 
-class _Cell(keras.layers.Layer):
-    """Lends a step function to `keras.layers.RNN`, which has no other way to take constants."""
+@dataclass
+class _State:
+    """Holds a stateful layer's variables where Keras does not take them for weights."""
 
-    def __init__(self, step: Callable[..., list[Tensor]], sizes: list[int], **kwargs: Any) -> None:
-        super().__init__(name="cell", **kwargs)
-        self.step = step
-        self.state_size = sizes
-        self.output_size = sizes[0]
-        self.built = True
-
-    def call(self, inputs: Tensor, states: Nested[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        states = self.step(inputs, keras.tree.flatten(states))
-        return states[0], states
+    variables: list[keras.Variable] = field(default_factory=list)
 
 
 class DynamicRecurrent(DynamicLayer):
@@ -40,8 +38,10 @@ class DynamicRecurrent(DynamicLayer):
     kernel_names = ("kernel", "recurrent_kernel")
     gates: int
     state_count: int
-    stateful = False
-    states = None
+    has_residual_form = True
+    # Up to format 4 there was no residual form. Those weights fit only at the same rank.
+    halves_residual_rank = False
+    later_parts = (("bias_kernel",), ("kernel",), ("kernel", "bias_kernel"))
     # The length in the latest model that the layer was put in; None if that is free.
     declared_steps: int | None
 
@@ -51,9 +51,9 @@ class DynamicRecurrent(DynamicLayer):
         units: int,
         activation: Activation,
         recurrent_activation: Activation,
-        recurrent_initializer: None,
+        recurrent_initializer: Initializer,
         recurrent_regularizer: Regularizer,
-        recurrent_constraint: None,
+        recurrent_constraint: Constraint,
         dropout: float,
         recurrent_dropout: float,
         seed: int | None,
@@ -68,12 +68,11 @@ class DynamicRecurrent(DynamicLayer):
     ) -> None:
         kwargs.pop("implementation", None)  # in Keras, two ways to the same result
         super().__init__(**kwargs)
-        self.refuse_for_factors(
+        self.require_residual_for(
             recurrent_initializer=recurrent_initializer, recurrent_constraint=recurrent_constraint
         )
-        checks.refuse(
-            self, "use `return_state` and `initial_state` instead", stateful=bool(stateful)
-        )
+        self.recurrent_initializer = keras.initializers.get(recurrent_initializer or "orthogonal")
+        self.recurrent_constraint = keras.constraints.get(recurrent_constraint)
         checks.refuse(
             self, "cuDNN needs a whole kernel", use_cudnn=use_cudnn != "auto" and bool(use_cudnn)
         )
@@ -81,14 +80,16 @@ class DynamicRecurrent(DynamicLayer):
         self.activation = keras.activations.get(activation)
         self.recurrent_activation = keras.activations.get(recurrent_activation)
         self.recurrent_regularizer = keras.regularizers.get(recurrent_regularizer)
-        self.dropout = checks.dropout_rate("dropout", dropout)
-        self.recurrent_dropout = checks.dropout_rate("recurrent_dropout", recurrent_dropout)
+        self.dropout = checks.fraction("dropout", dropout)
+        self.recurrent_dropout = checks.fraction("recurrent_dropout", recurrent_dropout)
         self.seed = seed
         if self.dropout or self.recurrent_dropout:
             self.seed_generator = keras.random.SeedGenerator(self.seed)
         self.return_sequences = return_sequences
         self.return_state = return_state
         self.go_backwards = go_backwards
+        self.stateful = bool(stateful)
+        self._state = _State()
         self.unroll = unroll
         self.zero_output_for_mask = zero_output_for_mask
         self.supports_masking = True
@@ -97,12 +98,25 @@ class DynamicRecurrent(DynamicLayer):
     def state_size(self) -> list[int]:
         return [self.units] * self.state_count
 
+    @property
+    def states(self) -> list[keras.Variable] | None:
+        """What a stateful layer carries from one call to the next, once it is built."""
+        return self._state.variables or None
+
+    @property
+    def variables(self) -> list[keras.Variable]:
+        # JAX carries only the listed variables from step to step. The states are still no weights,
+        # so a weights file fits a model of any batch size.
+        return [*super().variables, *self._state.variables]
+
     def get_initial_state(self, batch_size: int) -> list[Tensor]:
         """The zeros that a call starts from, unless it is given an `initial_state`."""
         return [ops.zeros((batch_size, size), self.compute_dtype) for size in self.state_size]
 
     def reset_state(self) -> None:
-        """Does nothing: the layer keeps no state between calls."""
+        """Set a stateful layer's state to zeros, as at the start of new sequences."""
+        for state in self.states or ():
+            state.assign(ops.zeros(state.shape, state.dtype))
 
     reset_states = reset_state
 
@@ -139,6 +153,26 @@ class DynamicRecurrent(DynamicLayer):
             bias_initializer=recurrent_bias,
             dynamic_bias=False,
         )
+        if self.stateful:
+            self._add_states(x_shape[0])
+
+    def _add_states(self, batch_size: int | None) -> None:
+        if batch_size is None:
+            raise ValueError(
+                "A stateful layer needs a fixed batch size, as in "
+                "`keras.Input(shape, batch_size=32)`. Received: an input of unknown batch size"
+            )
+        self._state.variables = [
+            keras.Variable(
+                "zeros", (batch_size, size), self.variable_dtype, False, name=f"state_{index}"
+            )
+            for index, size in enumerate(self.state_size)
+        ]
+
+    def residual_options(self, name: str) -> tuple[Initializer, Constraint]:
+        if name == "kernel":
+            return super().residual_options(name)
+        return self.recurrent_initializer, self.recurrent_constraint
 
     def compute_output_shape(self, input_shape: list[Shape]) -> Shape | tuple[Shape, ...]:
         x_shape, context_shape = split(self, input_shape)
@@ -149,6 +183,11 @@ class DynamicRecurrent(DynamicLayer):
             )
         checks.known_width("input", x_shape, self.u.shape[0] if self.kernels else None)
         self.check_context(context_shape, x_shape)
+        if self.states and isinstance(x_shape[0], int) and x_shape[0] != self.states[0].shape[0]:
+            raise ValueError(
+                "A stateful layer takes batches of the size that it was built with, "
+                f"{self.states[0].shape[0]}. Received: input of shape {tuple(x_shape)}"
+            )
         state = (x_shape[0], self.units)
         output = (*x_shape[:2], self.units) if self.return_sequences else state
         return (output, *[state] * self.state_count) if self.return_state else output
@@ -213,24 +252,21 @@ class DynamicRecurrent(DynamicLayer):
             kept = self._kept(x, self.units, self.recurrent_dropout)
 
         projected = self.kernels["kernel"](x, context, mask)
-        kernel = self.kernels["recurrent_kernel"]
-        u = ops.cast(kernel.u, self.compute_dtype)
-        vt = ops.transpose(ops.cast(kernel.v, self.compute_dtype))
+        kernel, width = self.kernels["recurrent_kernel"], self.gates * self.units
         bias = kernel.offset(None, self.compute_dtype)
         s_star = ops.cast(kernel.singular_values(context, mask), self.compute_dtype)
-        width, per_step = self.gates * self.units, len(context.shape) == 3
+        product = repeated_product(kernel.kernel, kernel.u, kernel.v, s_star)
+        per_step = len(context.shape) == 3
         if per_step:
-            s_star = ops.broadcast_to(s_star, (*ops.shape(x)[:2], u.shape[1]))
+            s_star = ops.broadcast_to(s_star, (*ops.shape(x)[:2], s_star.shape[-1]))
             projected = ops.concatenate([projected, s_star], axis=-1)
 
         def step(row: Tensor, states: list[Tensor]) -> list[Tensor]:
             row, scale = (row[:, :width], row[:, width:]) if per_step else (row, s_star)
 
             def recur(h: Tensor, columns: slice | None = None) -> Tensor:
-                a = ((h if kept is None else h * kept) @ u) * scale
-                if columns is not None:
-                    return a @ vt[:, columns]
-                return a @ vt if bias is None else a @ vt + bias
+                h = product(h if kept is None else h * kept, scale, columns)
+                return h if bias is None else h + bias
 
             return self.step(row, states, recur)
 
@@ -238,22 +274,44 @@ class DynamicRecurrent(DynamicLayer):
             # Keras' own backward loop gives an ONNX file that does not load, on PyTorch.
             projected = ops.flip(projected, axis=1)
             mask = None if mask is None else ops.flip(mask, axis=1)
-        loop = keras.layers.RNN(
-            _Cell(step, self.state_size, dtype=self.dtype_policy),
+        if initial_state is None and self.states:
+            # A copy, since PyTorch's backward pass needs the values that `assign` overwrites.
+            initial_state = [ops.copy(ops.cast(each, self.compute_dtype)) for each in self.states]
+        elif initial_state is None:
+            initial_state = self.get_initial_state(ops.shape(x)[0])
+        output, *states = over_steps(
+            step,
+            projected,
+            self._checked_state(initial_state),
+            mask,
+            self.compute_dtype,
             return_sequences=self.return_sequences,
-            return_state=self.return_state,
             unroll=self.unroll,
             zero_output_for_mask=self.zero_output_for_mask,
-            dtype=self.dtype_policy,
-            name="loop",
         )
-        if initial_state is None:
-            initial_state = self.get_initial_state(ops.shape(x)[0])
-        return loop.call(projected, initial_state=self._checked_state(initial_state), mask=mask)
+        for variable, state in zip(self.states or (), states, strict=False):
+            variable.assign(state)
+        return (output, *states) if self.return_state else output
+
+    def load_own_variables(self, store: Store) -> None:
+        is_older = len(store.keys()) < len(self.weights)
+        super().load_own_variables(store)
+        # In format 4 the factors were free by default. A retraction would undo their training.
+        if is_older and self.orthogonal and orthogonality_error(self) > STOCK_ERROR:
+            self.orthogonal = None
+            for kernel in self.kernels.values():
+                kernel.u.constraint = kernel.v.constraint = None
 
     def get_config(self) -> Config:
+        config = super().get_config()
+        if self.residual:
+            config["recurrent_initializer"] = keras.initializers.serialize(
+                self.recurrent_initializer
+            )
+            config["recurrent_constraint"] = keras.constraints.serialize(self.recurrent_constraint)
         return {
-            **super().get_config(),
+            **config,
+            "residual": self.residual,
             "units": self.units,
             "activation": keras.activations.serialize(self.activation),
             "recurrent_activation": keras.activations.serialize(self.recurrent_activation),
@@ -264,6 +322,11 @@ class DynamicRecurrent(DynamicLayer):
             "return_sequences": self.return_sequences,
             "return_state": self.return_state,
             "go_backwards": self.go_backwards,
+            "stateful": self.stateful,
             "unroll": self.unroll,
             "zero_output_for_mask": self.zero_output_for_mask,
         }
+
+    @classmethod
+    def from_config(cls, config: Config) -> Self:
+        return super().from_config({"residual": False, **config})  # as up to format 4

@@ -24,18 +24,25 @@ class DynamicLSTM(DynamicRecurrent):
         memory = σ(keep) * memory + σ(write) * activation(candidate)
         h = σ(reveal) * activation(memory)
 
-    σ is the `recurrent_activation`. `W(x)` stands for `((x U) * s*) Vᵀ`, with `s* = s + c Λ`, and
-    its weights are the attributes `u`, `s`, `v` and `context_kernel`. `W'` is the same with
-    weights of its own, `recurrent_u` and so on. Both kernels have M = 4 * units columns. The first
-    has a row per feature of x, and the second a row per unit.
+    σ is the `recurrent_activation`. `W(x)` stands for `x @ kernel + ((x U) * s*) Vᵀ`, with
+    `s* = s + c Λ`. Its weights are the attributes `kernel`, `u`, `s`, `v` and `context_kernel`.
+    `W'` is the same with weights of its own, `recurrent_kernel`, `recurrent_u` and so on. Both
+    have M = 4 * units columns. The first has a row per feature of x, and the second a row per unit.
 
-    The positional arguments are those of `keras.layers.LSTM`. `kernel_regularizer` and
-    `recurrent_regularizer` apply to s. `stateful`, `use_cudnn=True` and the kernels' initializers
-    and constraints are refused. `dynamic_bias` moves `bias`, and the other keyword-only arguments
-    are as in `DynamicDense`.
+    The positional arguments are those of `keras.layers.LSTM`, but `use_cudnn=True` is refused.
+    `dynamic_bias` moves `bias`. The keyword-only arguments not listed here are as in
+    `DynamicDense`.
 
     Args:
         units: The width of h.
+        stateful: Whether each call starts from the state that the last one left, until
+            `reset_state()`. The input then needs a fixed batch size. The state is no weight, and
+            is not saved.
+        residual: Whether the layer has the ordinary `kernel` and `recurrent_kernel`. They start as
+            in Keras. Without them, the kernels' regularizers apply to s, and their initializers
+            and constraints are refused.
+        orthogonal: Whether U and V stay orthonormal, as in `DynamicDense`. They do by default,
+            since free factors can grow until the gradient through the steps overflows.
         zero_output_for_mask: Whether a masked step gives zeros, in place of the h before it.
         rank: The number of singular values: one for both kernels, or a dict with the keys
             `"kernel"` and `"recurrent_kernel"`. For a kernel of N rows the default is
@@ -43,7 +50,8 @@ class DynamicLSTM(DynamicRecurrent):
 
     Call arguments:
         - `inputs`: The pair `[x, c]`.
-        - `initial_state`: The list `[h, memory]`, each of shape (batch, units). Zeros by default.
+        - `initial_state`: The list `[h, memory]`, each of shape (batch, units). By default zeros,
+          or a stateful layer's own state.
         - `mask`: Which steps are real, as booleans of shape (batch, steps). The others leave the
           state as it is. Keras passes x's own mask by default.
         - `training`: Whether to apply `dropout` and `recurrent_dropout`.
@@ -76,16 +84,16 @@ class DynamicLSTM(DynamicRecurrent):
         activation: Activation = "tanh",
         recurrent_activation: Activation = "sigmoid",
         use_bias: bool = True,
-        kernel_initializer: None = None,
-        recurrent_initializer: None = None,
+        kernel_initializer: Initializer = None,
+        recurrent_initializer: Initializer = None,
         bias_initializer: Initializer = "zeros",
         unit_forget_bias: bool = True,
         kernel_regularizer: Regularizer = None,
         recurrent_regularizer: Regularizer = None,
         bias_regularizer: Regularizer = None,
         activity_regularizer: Regularizer = None,
-        kernel_constraint: None = None,
-        recurrent_constraint: None = None,
+        kernel_constraint: Constraint = None,
+        recurrent_constraint: Constraint = None,
         bias_constraint: Constraint = None,
         dropout: float = 0.0,
         recurrent_dropout: float = 0.0,
@@ -101,8 +109,9 @@ class DynamicLSTM(DynamicRecurrent):
         rank: Rank = None,
         rank_factor: float | None = None,
         mode: Mode = "additive",
+        residual: bool = True,
         dynamic_bias: bool | None = None,
-        orthogonal: bool | None = None,
+        orthogonal: bool | None = True,
         update: Update = "chain",
         context_regularizer: Regularizer = None,
         context_only: bool = False,
@@ -168,15 +177,15 @@ class DynamicGRU(DynamicRecurrent):
         activation: Activation = "tanh",
         recurrent_activation: Activation = "sigmoid",
         use_bias: bool = True,
-        kernel_initializer: None = None,
-        recurrent_initializer: None = None,
+        kernel_initializer: Initializer = None,
+        recurrent_initializer: Initializer = None,
         bias_initializer: Initializer = "zeros",
         kernel_regularizer: Regularizer = None,
         recurrent_regularizer: Regularizer = None,
         bias_regularizer: Regularizer = None,
         activity_regularizer: Regularizer = None,
-        kernel_constraint: None = None,
-        recurrent_constraint: None = None,
+        kernel_constraint: Constraint = None,
+        recurrent_constraint: Constraint = None,
         bias_constraint: Constraint = None,
         dropout: float = 0.0,
         recurrent_dropout: float = 0.0,
@@ -193,8 +202,9 @@ class DynamicGRU(DynamicRecurrent):
         rank: Rank = None,
         rank_factor: float | None = None,
         mode: Mode = "additive",
+        residual: bool = True,
         dynamic_bias: bool | None = None,
-        orthogonal: bool | None = None,
+        orthogonal: bool | None = True,
         update: Update = "chain",
         context_regularizer: Regularizer = None,
         context_only: bool = False,

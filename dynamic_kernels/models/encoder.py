@@ -141,6 +141,7 @@ class ContextEncoder(keras.layers.Layer):
         self.high.assign(high)
         self.rows.assign(np.where(high > low, ROWS, 1))
         self.told.assign(2)
+        self._watching = False
 
     def _checked_width(self, shape: Shape) -> int:
         return checks.known_width("context", shape, self.low.shape[0] if self.built else None)

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import keras
@@ -39,7 +39,8 @@ class Sequential(keras.Model):
 
     Those are this package's dynamic layers, `FiLM`, `Adapter` and `Sequential` itself, and any
     model with two inputs. A layer of your own gets `[h, c]` if it has `takes_context = True`.
-    Attention is called as self-attention. Every other layer gets h alone.
+    Attention is called as self-attention. Every other layer gets h alone. In place of the pair,
+    the model also takes a dict with the keys `"x"` and `"context"`.
 
     Args:
         layers: In order. A `keras.Input` in front gives x's shape, as in `keras.Sequential`.
@@ -100,6 +101,7 @@ class Sequential(keras.Model):
 
     def _with_floats(self, inputs: Any) -> Any:
         """Keras would cut a context of 64-bit integers, such as milliseconds, to 32 bits on JAX."""
+        inputs = _as_pair(inputs)
         if isinstance(self.encoder, ContextEncoder) and is_pair(inputs):
             x, context = inputs
             if isinstance(context, np.ndarray) or hasattr(context, "iloc"):
@@ -122,7 +124,7 @@ class Sequential(keras.Model):
             if is_pair(x):
                 self.encoder.before_fit([x[1]])
             elif _is_finite(x):
-                self.encoder.before_fit(split(self, batch[0])[1] for batch in x)
+                self.encoder.before_fit(split(self, _as_pair(batch[0]))[1] for batch in x)
         return super().fit(x, *args, **kwargs)
 
     def _dtype_for(self, given: Tensor) -> str:
@@ -132,7 +134,10 @@ class Sequential(keras.Model):
         return self.variable_dtype if keras.backend.is_float_dtype(dtype) else dtype
 
     def build(self, input_shape: Sequence[Shape]) -> None:
-        x_shape, self._context_shape = ((None, *shape[1:]) for shape in split(self, input_shape))
+        shapes = split(self, _as_pair(input_shape))
+        # Only a stateful layer ties the model to one batch size.
+        batch_size = shapes[0][0] if self._stateful_layers() else None
+        x_shape, self._context_shape = (batch_size, *shapes[0][1:]), (None, *shapes[1][1:])
         if not any(map(_takes_context, self.stack)):
             raise ValueError(
                 "At least one of `layers` must take the context, or it would be ignored. "
@@ -140,6 +145,14 @@ class Sequential(keras.Model):
             )
         self._x_shape = self._x_shape or x_shape
         self.call(self.symbolic_inputs())
+
+    def _stateful_layers(self) -> list[keras.Layer]:
+        return [x for x in sublayers(self, recursive=True) if getattr(x, "stateful", False)]
+
+    def reset_state(self) -> None:
+        """Set the state of every stateful layer to zeros, as at the start of new sequences."""
+        for layer in self._stateful_layers():
+            layer.reset_state()
 
     def symbolic_inputs(self) -> list[keras.KerasTensor]:
         """New inputs for x and the context, like those that the model was built for."""
@@ -158,7 +171,7 @@ class Sequential(keras.Model):
         ]
 
     def call(self, inputs: Sequence[Tensor], training: bool | None = None) -> Tensor:
-        h, context = split(self, inputs)
+        h, context = split(self, _as_pair(inputs))
         if self.encoder is not None:
             context = self.encoder(context)
         for layer in self.stack:
@@ -212,6 +225,18 @@ class Sequential(keras.Model):
     def build_from_config(self, config: Config) -> None:
         self._dtypes = tuple(config["dtypes"])
         self.build(config["input_shape"])
+
+
+def _as_pair(inputs: Any) -> Any:
+    """`[x, context]` from a dict with the names that `export` gives them."""
+    if not isinstance(inputs, Mapping):
+        return inputs
+    if set(inputs) != {"x", "context"}:
+        raise ValueError(
+            'A dict of inputs must have the keys "x" and "context", and no others. '
+            f"Received: the keys {list(inputs)}"
+        )
+    return [inputs["x"], inputs["context"]]
 
 
 def _is_finite(data: Any) -> bool:

@@ -16,7 +16,7 @@ from .retraction import MOST_PASSES, nearest_orthonormal, newton_schulz, oversho
 # Up to this rank retracting at every step costs little more than probing.
 _LARGEST_EAGER_RANK = 128
 
-_STOCK_ERROR = 0.01
+STOCK_ERROR = 0.01
 # Half of what the SVD optimizers promise: the rest is for drift between two probes.
 _RELAXED_ERROR = 0.05
 # A network learns to use the slack, and would lose that in the last retraction. So the slack
@@ -65,9 +65,9 @@ def _retracted(factor: Tensor, schedule: Callable[[], tuple[Tensor, Tensor]] | N
             factor = newton_schulz(factor)[0]
         return factor
     if min(factor.shape) <= _LARGEST_EAGER_RANK:
-        return retract(factor, _STOCK_ERROR / 2)
+        return retract(factor, STOCK_ERROR / 2)
     if schedule is None:
-        return _probed(factor, _STOCK_ERROR)
+        return _probed(factor, STOCK_ERROR)
     scheduled, rate = schedule()
     allowed = ops.clip(_ERROR_PER_RATE * ops.cast(rate, factor.dtype), _LEAST_ERROR, _RELAXED_ERROR)
     # Vectors that have moved far have also changed in length, which is quicker to see.

@@ -1,14 +1,14 @@
 """Optimizers that keep the factors orthonormal at the least cost."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias, get_args
 
 import keras
 from keras import ops
 
 from .._utils import checks
-from .._utils.aliases import Config
+from .._utils.aliases import Config, Rate
 from .._utils.keras_private import (
     fused_update,
     trained_variable,
@@ -23,7 +23,6 @@ from .manifold import cayley_change
 
 Retraction: TypeAlias = Literal["lazy", "cayley"]
 RETRACTIONS = get_args(Retraction)
-Rate: TypeAlias = float | keras.optimizers.schedules.LearningRateSchedule | Callable[[], Tensor]
 
 _MOST_ERROR = 0.1
 _MOST_STEPS_BETWEEN_PROBES = 10

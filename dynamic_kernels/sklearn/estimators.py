@@ -78,7 +78,7 @@ class _Estimator(BaseEstimator):
         whole = {f.name: checks.whole_number(f.name, getattr(self, f.name)) for f in fields(Sizes)}
         rate = checks.positive("learning_rate", self.learning_rate)
         epochs = checks.whole_number("max_epochs", self.max_epochs)
-        fraction = checks.dropout_rate("validation_fraction", self.validation_fraction)
+        fraction = checks.fraction("validation_fraction", self.validation_fraction)
         generator = check_random_state(self.random_state)
         table = self._table(X, y=y, reset=True)
         context = self._context_columns(table)

@@ -12,10 +12,10 @@ import numpy as np
 from keras import ops
 
 from .._utils.tensors import Tensor, to_numpy
-from .soap import Soap
+from ..soap import SOAP
 
 WIDTH, DEPTH, RANK = 32, 6, 8
-RATE, WARM_UP, TURN_EVERY = 0.015, 0.05, 40
+RATE, WARM_UP, REBASE_EVERY = 0.015, 0.05, 40
 # The first layer starts steep and spread out, so that it tells nearby points apart.
 FIRST_GAIN, FIRST_SHIFT = 5.0, 0.2
 POINTS_AT_ONCE = 2048
@@ -102,15 +102,22 @@ class Networks:
     ) -> Self:
         """A batch holds points, contexts and values, each with axes for the members and runs."""
         model = _Stacked(self.layers)
-        optimizer = Soap(_Triangle(math.ceil(WARM_UP * steps), steps))
+        rate = _Triangle(math.ceil(WARM_UP * steps), steps)
+        optimizer = _PerMember(rate, epsilon=1e-10, precondition_frequency=REBASE_EVERY)
         compiled = keras.backend.backend() != "torch"
         model.compile(optimizer, present_squared_error, jit_compile=compiled)
         for step, (*inputs, values) in enumerate(itertools.islice(batches, steps), 1):
             model.train_on_batch(inputs, values)
-            if step % TURN_EVERY == 0 or step == steps:
-                optimizer.turn()
+            if step % REBASE_EVERY == 0 or step == steps:
                 progress(step)
         return type(self)(keras.tree.map_structure(to_numpy, model.matrices()))
+
+
+class _PerMember(SOAP):
+    """Each matrix of a stack has its own bases, so that no member learns from another's runs."""
+
+    def _matrix_shape(self, weight: keras.Variable) -> tuple[int, ...]:
+        return tuple(weight.shape)
 
 
 class _Triangle(keras.optimizers.schedules.LearningRateSchedule):

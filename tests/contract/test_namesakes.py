@@ -33,7 +33,7 @@ WHOLE_KERNEL = {
     for kernel in ("kernel", "recurrent", "depthwise", "pointwise")
     for what in ("initializer", "constraint")
 }
-REFUSED = LORA | {"stateful", "use_cudnn", "weights"}
+REFUSED = LORA | {"use_cudnn", "weights"}
 REFUSED |= {"sliding_window", "use_gate"}
 
 
@@ -127,13 +127,16 @@ def keyword_only(kind):
 
 
 def refused_by(kind):
+    if kind in (dk.DynamicLSTM, dk.DynamicGRU):
+        return REFUSED
     return REFUSED | (WHOLE_KERNEL if kind.__module__.startswith("dynamic_kernels") else {"groups"})
 
 
 @every_pair
 def test_the_arguments_come_in_the_same_order_with_the_same_defaults(ours, theirs):
     expected = positional(theirs.__init__)
-    expected.update(dict.fromkeys(expected.keys() & WHOLE_KERNEL & refused_by(ours)))
+    if ours.__module__.startswith("dynamic_kernels"):
+        expected.update(dict.fromkeys(expected.keys() & WHOLE_KERNEL))
     expected.update(
         {name: 1 for name, default in expected.items() if default in ((1, 1), (1, 1, 1))}
     )
@@ -269,3 +272,20 @@ def test_convolution_op_is_the_namesakes(kind):
     x, kernel = normal(2, *[5] * axes, 3), normal(*[2] * axes, 3, 4)
     expected = make(NAMESAKES[kind], **options).convolution_op(x, kernel)
     assert_close(make(kind, **options).convolution_op(x, kernel), expected)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in NAMESAKES if kind is not dk.Bidirectional])
+def test_quantization_is_refused_by_name(kind):
+    layer = make(kind)
+    run(layer)
+    with pytest.raises(ValueError, match=f"{kind.__name__} does not support.*quantization"):
+        layer.quantize("int8")
+
+
+def test_a_models_quantization_passes_over_our_layers():
+    x, c = keras.Input((4,)), keras.Input((2,))
+    stack = [dk.DynamicDense(4), cn.ContextualDense(4), keras.layers.Dense(2)]
+    model = keras.Model([x, c], stack[2](stack[1](stack[0]([x, c]))))
+    with pytest.warns(UserWarning, match="2 layer"):
+        model.quantize("int8", verbose=False)
+    assert [layer.quantization_mode for layer in stack] == [None, None, "int8"]

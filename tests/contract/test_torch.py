@@ -5,7 +5,8 @@ from keras import ops
 
 import dynamic_kernels as dk
 
-from .cases import build, every_layer, inputs_for, with_ranges
+from ..dynamic_kernels.helpers import assert_close
+from .cases import CASES, build, call, every_layer, inputs_for, ready, with_ranges
 
 
 @pytest.mark.backend("torch")
@@ -82,3 +83,18 @@ def test_our_optimizers_take_the_fused_step_of_keras_own(ours, stock, monkeypatc
     variable = keras.Variable([1.0, 2.0])
     ours(0.5).apply([ops.ones(2)], [variable])
     assert variable.numpy() == pytest.approx([0.5, 1.5], abs=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.backend("torch")
+@pytest.mark.parametrize(
+    "name", [name for name in CASES if not name.startswith(("Adapter", "Contextual"))]
+)
+def test_torch_compiles_a_layer_as_one_graph(name):
+    import torch
+
+    layer = ready(build(name)).layers[-1]
+    x = [ops.convert_to_tensor(part) for part in inputs_for(name)]
+    torch._dynamo.reset()
+    compiled = torch.compile(lambda *x: call(layer, *x), backend="eager", fullgraph=True)
+    assert_close(compiled(*x), call(layer, *x))

@@ -224,3 +224,61 @@ def built():
 def test_a_mistake_is_named(mistake, message):
     with pytest.raises(ValueError, match=message):
         mistake()
+
+
+@pytest.fixture
+def channels_first():
+    keras.config.set_image_data_format("channels_first")
+    yield
+    keras.config.set_image_data_format("channels_last")
+
+
+@pytest.mark.parametrize("context_shape", [(2,), (4, 4, 2)])
+def test_film_scales_the_channels_where_they_come_first(context_shape, channels_first):
+    layer, x, c = dk.FiLM(), normal(3, 4, 4, 4), normal(3, *context_shape)
+    inputs = [keras.Input(each.shape[1:]) for each in (x, c)]
+    model = stirred(keras.Model(inputs, layer(inputs)))
+    scale, shift = (
+        np.moveaxis((c @ w).reshape(3, *(context_shape[:-1] or (1, 1)), 4), -1, 1)
+        for w in layer.get_weights()
+    )
+    expected = x * (1 + scale) + shift
+    assert_close(model([x, c]), expected)
+    if len(context_shape) == 1:
+        assert_close(dk.specialize(model, c[0])(x[:1]), expected[:1])
+
+
+def test_film_then_asks_about_a_sequence_and_keeps_an_older_configs_axis(channels_first):
+    inputs = [keras.Input((4, 5)), keras.Input((2,))]
+    with pytest.raises(ValueError, match='data_format="channels_first" after a convolution'):
+        dk.FiLM()(inputs)
+    older = {name: value for name, value in dk.FiLM().get_config().items() if name != "data_format"}
+    for layer, width in (
+        (dk.FiLM(data_format="channels_first"), 4),
+        (dk.FiLM.from_config(older), 5),
+    ):
+        layer(inputs)
+        assert layer.scale_kernel.shape == (2, width)
+
+
+@pytest.mark.slow
+def test_a_stack_takes_a_dict_with_the_names_of_its_export():
+    x, c, y = normal(8, 4), 100 + normal(8, 2), normal(8, 3)
+
+    class Batches(keras.utils.PyDataset):
+        def __len__(self):
+            return 1
+
+        def __getitem__(self, index):
+            return {"x": x, "context": c}, y
+
+    found = []
+    for data in (([x, c], y), ({"x": x, "context": c}, y), (Batches(),)):
+        keras.utils.set_random_seed(0)
+        model = dk.Sequential([dk.DynamicDense(3)], dk.ContextEncoder(2, hidden=3))
+        model.compile("sgd", "mse")
+        model.fit(*data, shuffle=False, verbose=0)
+        found.append(model.predict({"x": x, "context": c}, verbose=0))
+        assert_close(model({"x": x, "context": c}), found[0], 1e-4)
+    with pytest.raises(ValueError, match='keys "x" and "context".*\'c\''):
+        model({"x": x, "c": c})

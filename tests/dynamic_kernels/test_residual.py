@@ -80,10 +80,27 @@ def test_context_only_freezes_the_shared_kernel():
     assert [weight.name for weight in layer.trainable_weights] == ["context_kernel", "bias_kernel"]
 
 
-@pytest.mark.parametrize("kind", [dk.SVDDense, dk.DynamicLSTM, dk.DynamicGRU])
+@pytest.mark.parametrize("kind", [dk.SVDDense, dk.DynamicDepthwiseConv1D])
 def test_other_layers_refuse_it(kind):
     with pytest.raises(ValueError, match="does not support `residual`"):
         kind(4, residual=True)
+
+
+@pytest.mark.parametrize("name", ["LSTM", "GRU"])
+def test_a_new_recurrent_layer_is_its_namesake_at_a_context_of_zero(name):
+    options = {
+        "kernel_initializer": keras.initializers.GlorotUniform(seed=1),
+        "recurrent_initializer": keras.initializers.Orthogonal(seed=2),
+    }
+    ours, stock = getattr(dk, f"Dynamic{name}"), getattr(keras.layers, name)
+    x, c = normal(3, 5, 2), np.zeros((3, 2), "float32")
+    assert_close(ours(4, **options)([x, c]), stock(4, **options)(x))
+    layer = ours(4, recurrent_constraint="non_neg")
+    layer([x, c])
+    kernel = layer.recurrent_kernel.numpy()
+    assert_close(kernel @ kernel.T, np.eye(4))
+    assert layer.kernel.constraint is None
+    assert isinstance(layer.recurrent_kernel.constraint, keras.constraints.NonNeg)
 
 
 @pytest.mark.slow
@@ -101,3 +118,32 @@ def test_under_plain_adam_it_learns_a_rule_per_id_better_than_the_concatenation(
         model.compile("adam", "mse", **QUICKLY)
         errors.append(model.fit([x, ids], y, epochs=30, verbose=0).history["loss"][-1])
     assert errors[1] < errors[0] / 2
+
+
+def test_a_recurrent_layers_factors_cannot_grow_by_default():
+    """Under Adam, free ones grew until the gradient through the steps overflowed."""
+    errors = []
+    for options in ({}, {"orthogonal": None}):
+        layer, optimizer = dk.DynamicGRU(4, **options), keras.optimizers.Adam(0.05)
+        layer([normal(3, 5, 2), normal(3, 2)])
+        for _ in range(3):
+            weights = layer.trainable_weights
+            optimizer.apply([-keras.ops.sign(weight) for weight in weights], weights)
+        errors.append(dk.orthogonality_error(layer))
+    assert errors[0] < 0.01 and errors[1] > 0.3
+
+
+@pytest.mark.parametrize("scale, orthogonal", [(1, True), (2, None)])
+def test_older_recurrent_weights_keep_their_outputs_and_any_free_factors(
+    scale, orthogonal, tmp_path
+):
+    x, c = keras.Input((5, 2)), keras.Input((2,))
+    layers = dk.DynamicGRU(4, residual=False, orthogonal=None), dk.DynamicGRU(4)
+    older, model = (stirred(keras.Model([x, c], layer([x, c]))) for layer in layers)
+    layers[0].recurrent_u.assign(scale * layers[0].recurrent_u)
+    older.save_weights(tmp_path / "older.weights.h5")
+    model.load_weights(tmp_path / "older.weights.h5")
+    weights, batch = model.trainable_weights, [normal(3, 5, 2), normal(3, 2)]
+    keras.optimizers.SGD().apply([keras.ops.zeros_like(weight) for weight in weights], weights)
+    assert_close(model(batch), older(batch))
+    assert layers[1].get_config()["orthogonal"] is orthogonal

@@ -119,6 +119,7 @@ def test_convolution(name, options, data_format, mode, residual):
     "axes, options",
     [
         (1, {"kernel_size": 3, "padding": "same", "strides": 2}),
+        (2, {"kernel_size": (4, 2), "padding": "same", "strides": 3}),
         (2, {"kernel_size": (2, 3), "depth_multiplier": 2, "dilation_rate": (2, 1)}),
     ],
 )
@@ -160,11 +161,43 @@ def test_so_is_attentions(arguments):
         dk.DynamicMultiHeadAttention(1, 2)(*arguments(normal(3, 5, 2)))
 
 
-def test_a_convolution_takes_a_context_per_output_position():
-    layer, x, c = dk.DynamicConv1D(4, 3, padding="causal"), normal(2, 5, 3), normal(2, 5, 2)
+@pytest.mark.parametrize(
+    "make, length",
+    [
+        (lambda: dk.DynamicConv1D(4, 3, padding="causal"), 5),
+        (lambda: dk.DynamicDepthwiseConv1D(4, 1, "same", 2, dilation_rate=2), 5),
+        (lambda: dk.DynamicDepthwiseConv1D(4, 2, "same"), 10),
+        (lambda: dk.DynamicDepthwiseConv1D(2, 4, "same"), 19),
+        (lambda: dk.DynamicSeparableConv1D(4, 3, 2), 12),
+    ],
+)
+def test_a_convolution_takes_a_context_per_output_position(make, length):
+    layer, x, c = make(), normal(2, length, 3), normal(2, 5, 2)
     layer([x, c])
     stirred(layer)
     assert_close(layer([x, c]), ops.stack([layer([x, c[:, t]])[:, t] for t in range(5)], axis=1))
+    assert_close(layer([x, c[:1, 0]]), layer([x, c[[0, 0], 0]]))
+
+
+@pytest.mark.backend("tensorflow")
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("axes", [1, 2])
+def test_a_depthwise_convolution_of_unknown_batch_size_and_length(axes, training):
+    import tensorflow as tf
+
+    layer = getattr(dk, f"DynamicDepthwiseConv{axes}D")(3, 2, "same", 2)
+    layer([normal(3, *[5] * axes, 4), CONTEXT])
+
+    def run(x, c):
+        with tf.GradientTape() as tape:
+            y = layer([x, c], training=training)
+            loss = tf.reduce_sum(y * y)
+        return y, tape.gradient(loss, layer.trainable_weights)
+
+    specs = tf.TensorSpec((*[None] * (axes + 1), 4)), tf.TensorSpec((None, 2))
+    traced = tf.function(run, input_signature=specs)
+    for x in (normal(3, *[5] * axes, 4), normal(2, *[6] * axes, 4)):
+        assert_close(traced(x, CONTEXT[: len(x)]), run(x, CONTEXT[: len(x)]), 1e-4)
 
 
 @every_recurrent
@@ -172,17 +205,21 @@ def test_a_convolution_takes_a_context_per_output_position():
     "options, mode, masked, with_state",
     [
         ({}, "additive", False, False),
+        ({"residual": False}, "additive", False, False),
+        ({"units": 40}, "additive", False, False),  # too large for a kernel per sequence
         ({"return_sequences": True, "return_state": True}, "multiplicative", True, True),
         ({"go_backwards": True, "return_sequences": True}, "additive", True, False),
         ({"unroll": True, "activation": "relu"}, "multiplicative", True, True),
     ],
 )
 def test_recurrent(ours, theirs, variant, options, mode, masked, with_state):
-    layer = ours(4, **variant, **options, mode=mode, dynamic_bias=True, rank=3)
+    options = {"units": 4, **variant, **options}
+    layer = ours(**options, mode=mode, dynamic_bias=True, rank=3)
+    options.pop("residual", None)
     x, call = normal(3, 5, 2), {"mask": MASK} if masked else {}
     if with_state:
         call["initial_state"] = [normal(3, 4, seed=i) for i in range(layer.state_count)]
-    stock = theirs(4, **variant, **options)
+    stock = theirs(**options)
     assert_like_stock(layer, stock, lambda: layer([x, CONTEXT], **call), x, **call)
 
 
@@ -236,10 +273,12 @@ def test_recurrent_dropout_keeps_one_scaled_mask_per_sequence(ours, kind):
     layer(inputs)
     stirred(layer)
     outcomes = np.unique(np.round(ops.convert_to_numpy(layer(inputs, training=True)), 5))
-    factor = layer.u if kind == "dropout" else layer.recurrent_u
-    original, expected = factor.numpy(), []
+    prefix = "" if kind == "dropout" else "recurrent_"
+    readers = [getattr(layer, prefix + name) for name in ("kernel", "u")]
+    originals, expected = [weight.numpy() for weight in readers], []
     for scale in (0, 2):
-        factor.assign(scale * original)
+        for weight, original in zip(readers, originals, strict=True):
+            weight.assign(scale * original)
         expected.append(ops.convert_to_numpy(layer(inputs))[0, 0])
     assert_close(outcomes, np.sort(expected))
 
@@ -377,9 +416,15 @@ def attend(query, value, axes=None, **call):
         (lambda: dk.DynamicConv1D(4, 3, strides=2, dilation_rate=2), "cannot both"),
         (lambda: dk.DynamicConv1D(4, 9)([normal(3, 5, 2), CONTEXT]), "span the kernel"),
         (lambda: dk.DynamicConv1D(4, 3)(normal(3, 5, 2)), "pair"),
-        (lambda: dk.DynamicLSTM(4, stateful=True), "`stateful`"),
+        (
+            lambda: dk.DynamicLSTM(4, stateful=True)([keras.Input((5, 2)), keras.Input((2,))]),
+            "batch_size=32",
+        ),
         (lambda: dk.DynamicLSTM(4, use_cudnn=True), "`use_cudnn`"),
-        (lambda: dk.DynamicGRU(4, recurrent_initializer="ones"), "`recurrent_initializer`"),
+        (
+            lambda: dk.DynamicGRU(4, recurrent_initializer="ones", residual=False),
+            "`recurrent_initializer`",
+        ),
         (lambda: dk.DynamicGRU(4, dropout=1), "dropout=1"),
         (lambda: dk.DynamicGRU(4, rank={"kernel": 2}), "recurrent_kernel"),
         (lambda: dk.DynamicGRU(4, step_size=0.1), "step_size"),

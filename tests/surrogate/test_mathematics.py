@@ -10,8 +10,8 @@ from scipy import optimize
 import dynamic_kernels as dk
 from dynamic_kernels.surrogate import fitting, networks, process
 from dynamic_kernels.surrogate.mesh import Neighbours
+from dynamic_kernels.surrogate.networks import _PerMember
 from dynamic_kernels.surrogate.process import KERNELS, Process, Warp
-from dynamic_kernels.surrogate.soap import Soap
 
 from ..dynamic_kernels.helpers import assert_close
 
@@ -149,17 +149,15 @@ def test_each_member_is_a_stack_of_dynamic_dense_layers():
     assert_close(networks._Stacked(model.layers)([np.array([x, x]), np.array([c, c])])[1], h, 1e-4)
 
 
-def test_soap_is_adam_in_the_eigenvectors_of_the_gradients():
-    gradients = RANDOM.standard_normal((6, 3, 2))
-    weight, optimizer = keras.Variable(np.zeros((1, 3, 2), "float32")), Soap(0.1)
-    expected, mean, square, rows, columns, left, right = 0, 0, 0, 0, 0, np.eye(3), np.eye(2)
-    for step, g in enumerate(gradients):
-        optimizer.apply([keras.ops.convert_to_tensor(g[None], "float32")], [weight])
-        mean, square = 0.95 * mean + 0.05 * g, 0.95 * square + 0.05 * (left.T @ g @ right) ** 2
-        rows, columns = 0.95 * rows + g @ g.T, 0.95 * columns + g.T @ g
-        expected -= 0.1 * left @ (left.T @ mean @ right / np.sqrt(square)) @ right.T
-        if step == 2:
-            optimizer.turn()
-            left, right = np.linalg.eigh(rows)[1], np.linalg.eigh(columns)[1]
-            square = left.T**2 @ square @ right**2
-    assert_close(weight.numpy()[0], expected, 1e-4)
+def test_each_member_of_a_stack_trains_as_it_would_alone():
+    gradients = RANDOM.standard_normal((7, 2, 3, 3)).astype("float32")
+
+    def trained(kind, gradients):
+        weight = keras.Variable(np.zeros_like(gradients[0]))
+        optimizer = kind(0.1, precondition_frequency=3)
+        for gradient in gradients:
+            optimizer.apply([keras.ops.convert_to_tensor(gradient)], [weight])
+        return weight.numpy()
+
+    alone = [trained(dk.SOAP, gradients[:, member]) for member in range(2)]
+    assert_close(trained(_PerMember, gradients), np.array(alone), 1e-4)

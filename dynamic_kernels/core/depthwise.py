@@ -1,0 +1,73 @@
+"""A depthwise convolution whose kernel differs by sample, on inputs with their channels last.
+
+No back end has that operation, so there are two ways to put it together.
+"""
+
+import functools
+import itertools
+import math
+import operator
+from typing import NamedTuple
+
+from keras import ops
+
+from .._utils.tensors import Tensor, spread
+
+
+class Window(NamedTuple):
+    """A convolution's geometry, as Keras names it."""
+
+    size: tuple[int, ...]
+    strides: tuple[int, ...]
+    padding: str
+    dilation_rate: tuple[int, ...]
+
+
+def with_batch_as_channels(x: Tensor, kernels: Tensor, window: Window) -> Tensor:
+    """One convolution of one image that holds every sample's channels.
+
+    `kernels` has the shape (batch, taps, output channels).
+    """
+    batch, *lengths, channels = ops.shape(x)
+    outputs = kernels.shape[-1]
+    image = ops.reshape(ops.moveaxis(x, 0, -2), (1, *lengths, batch * channels))
+    kernels = ops.broadcast_to(kernels, (batch, math.prod(window.size), outputs))
+    kernel = ops.reshape(ops.swapaxes(kernels, 0, 1), (*window.size, -1, outputs // channels))
+    y = ops.depthwise_conv(
+        image, kernel, window.strides, window.padding, "channels_last", window.dilation_rate
+    )
+    return ops.moveaxis(ops.reshape(y, (*ops.shape(y)[1:-1], batch, outputs)), -2, 0)
+
+
+def as_sum_of_shifts(x: Tensor, kernels: Tensor, window: Window) -> Tensor:
+    """Each shifted copy of x times its tap, all added up.
+
+    `kernels` has the shape (batch, ..., taps, output channels), so it may differ by position too.
+    """
+    if (multiplier := kernels.shape[-1] // x.shape[-1]) > 1:
+        x = ops.repeat(x, multiplier, axis=-1)
+    reaches = [
+        rate * (size - 1) for size, rate in zip(window.size, window.dilation_rate, strict=True)
+    ]
+    if window.padding == "same":
+        x = _padded(x, reaches, window.strides)
+    cuts = (
+        [slice(start, start - reach or None, stride) for start in range(0, reach + 1, rate)]
+        for reach, stride, rate in zip(reaches, window.strides, window.dilation_rate, strict=True)
+    )
+    taps = zip(itertools.product(*cuts), ops.unstack(kernels, axis=-2), strict=True)
+    terms = (x[(slice(None), *cut)] * spread(tap, len(x.shape)) for cut, tap in taps)
+    return functools.reduce(operator.add, terms)
+
+
+def _padded(x: Tensor, reaches: list[int], strides: tuple[int, ...]) -> Tensor:
+    """As `padding="same"` does: just enough for the last window, with any odd zero at the end."""
+    lengths = ops.shape(x)[1:-1]
+    x = ops.pad(x, [(0, 0), *((reach // 2, reach - reach // 2) for reach in reaches), (0, 0)])
+    for axis, (length, reach, stride) in enumerate(zip(lengths, reaches, strides, strict=True), 1):
+        if stride > 1:
+            # A stride needs fewer zeros, by a number that depends on a length known only later.
+            total = reach - (length - 1) % stride
+            before = (total + abs(total)) // 4
+            x = x[(*[slice(None)] * axis, slice(reach // 2 - before, None))]
+    return x
