@@ -33,6 +33,7 @@ nav:
   - Quick start: index.md
   - Guides:
       - Layers: guides/layers.md
+      - Sequences: guides/sequences.md
       - Surrogates: guides/surrogates.md
       - Adapters: guides/adapters.md
       - Tables: guides/tables.md

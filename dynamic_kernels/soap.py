@@ -1,7 +1,9 @@
 """SOAP (Vyas et al. 2024): Adam along the main directions of each matrix's gradients."""
 
+import collections
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import keras
@@ -15,6 +17,16 @@ from ._utils.tensors import Tensor, read
 
 # One tensor for each side of a matrix that is rotated, by axis: -2 for rows and -1 for columns.
 Sides: TypeAlias = dict[int, Tensor]
+
+
+@dataclass
+class _Slots:
+    """One weight's state. The two moments are in the coordinates of the bases."""
+
+    momentum: keras.Variable
+    velocity: keras.Variable
+    covariances: Sides
+    bases: Sides
 
 
 @register
@@ -84,8 +96,8 @@ class SOAP(keras.optimizers.Optimizer):
         super().build(variables)
         self._slots = [self._add_slots(weight) for weight in variables]
 
-    def _add_slots(self, weight: keras.Variable) -> tuple[Any, ...]:
-        """The two moments, then each side's covariance and basis. The order is the saved format."""
+    def _add_slots(self, weight: keras.Variable) -> _Slots:
+        """The order in which they are made is the saved format."""
         shape, prefix = self._matrix_shape(weight), weight.path.replace("/", "_")
         # Half precision can hold neither the squares nor their eigenvectors.
         dtype = "float64" if weight.dtype == "float64" else "float32"
@@ -93,48 +105,56 @@ class SOAP(keras.optimizers.Optimizer):
         def slot(name: str, shape: tuple[int, ...], initializer: Any = "zeros") -> keras.Variable:
             return self.add_variable(shape, initializer, dtype, name=f"{prefix}_{name}")
 
-        moments = slot("momentum", shape), slot("velocity", shape)
-        covariances, bases = [], []
+        slots = _Slots(slot("momentum", shape), slot("velocity", shape), {}, {})
         rotates = len(shape) > 1 and not getattr(weight, "has_independent_rows", False)
-        axes = [a for a in (-2, -1) if rotates and 1 < shape[a] <= self.max_precondition_dim]
-        for axis in axes:
-            square = (*shape[:-2], shape[axis], shape[axis])
-            covariances.append(slot(f"covariance{axis}", square))
-            bases.append(slot(f"basis{axis}", square, _identities))
-        return *moments, axes, covariances, bases
+        for axis in (-2, -1) if rotates else ():
+            if 1 < shape[axis] <= self.max_precondition_dim:
+                square = (*shape[:-2], shape[axis], shape[axis])
+                slots.covariances[axis] = slot(f"covariance{axis}", square)
+                slots.bases[axis] = slot(f"basis{axis}", square, _identities)
+        return slots
 
     def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
-        momentum, velocity, axes, *sides = self._slots[self._get_variable_index(variable)]
-        covariances, bases = (dict(zip(axes, map(read, each), strict=True)) for each in sides)
-        dtype = momentum.dtype
+        slots = self._slots[self._get_variable_index(variable)]
+        bases, dtype = _values(slots.bases), slots.momentum.dtype
         gradient = ops.cast(ops.convert_to_tensor(gradient, sparse=False), dtype)
-        gradient = ops.reshape(gradient, momentum.shape)
-        count = self.iterations + 1
+        gradient = ops.reshape(gradient, slots.momentum.shape)
+        for axis, covariance in slots.covariances.items():
+            self.assign(covariance, self.beta_2 * read(covariance) + _gram(gradient, axis))
 
         rotated = _into(bases, gradient)
-        mean = self.beta_1 * read(momentum) + (1 - self.beta_1) * rotated
-        square = self.beta_2 * read(velocity) + (1 - self.beta_2) * rotated * rotated
+        mean = self.beta_1 * read(slots.momentum) + (1 - self.beta_1) * rotated
+        square = self.beta_2 * read(slots.velocity) + (1 - self.beta_2) * rotated * rotated
+        self.assign(slots.momentum, mean)
+        self.assign(slots.velocity, square)
+
         # Both moments start at zero, and Adam corrects for that.
-        steps = ops.cast(count, dtype)
+        steps = ops.cast(self.iterations + 1, dtype)
         correction = ops.sqrt(1 - self.beta_2**steps) / (1 - self.beta_1**steps)
         step = _out_of(bases, mean / (ops.sqrt(square) + self.epsilon))
         step = ops.reshape(step * (ops.cast(learning_rate, dtype) * correction), variable.shape)
         self.assign_sub(variable, ops.cast(step, variable.dtype))
 
-        if axes:
-            for axis, slot in zip(axes, sides[0], strict=True):
-                covariances[axis] = self.beta_2 * covariances[axis] + _gram(gradient, axis)
-                self.assign(slot, covariances[axis])
-            # Only the computation is conditional: XLA and JAX cannot assign inside a branch.
-            mean, square, *new_bases = ops.cond(
-                ops.equal(count % self.precondition_frequency, 0),
-                lambda: _rebased(mean, square, bases, covariances),
-                lambda: [mean, square, *bases.values()],
-            )
-            for slot, basis in zip(sides[1], new_bases, strict=True):
-                self.assign(slot, basis)
-        self.assign(momentum, mean)
-        self.assign(velocity, square)
+    def apply(
+        self, grads: Sequence[Tensor], trainable_variables: Sequence[keras.Variable] | None = None
+    ) -> None:
+        super().apply(grads, trainable_variables)
+        if self.built:
+            self._rebase(self._is_due())
+
+    def _is_due(self) -> Tensor | bool:
+        return ops.equal(ops.mod(self.iterations, self.precondition_frequency), 0)
+
+    def _rebase(self, due: Tensor | bool) -> None:
+        """Take the covariances' eigenvectors as the bases, and carry the moments over to them."""
+        rotated = [slots for slots in self._slots if slots.bases]
+        variables = [v for s in rotated for v in (s.momentum, s.velocity, *s.bases.values())]
+        if due is False or not variables:
+            return
+        # Only the computation is conditional: XLA and JAX cannot assign inside a branch.
+        values = ops.cond(due, lambda: _rebased(rotated), lambda: list(map(read, variables)))
+        for variable, value in zip(variables, values, strict=True):
+            variable.assign(value)
 
     def get_config(self) -> Config:
         return {
@@ -174,12 +194,31 @@ def _out_of(bases: Sides, matrix: Tensor) -> Tensor:
     return matrix
 
 
-def _rebased(mean: Tensor, square: Tensor, bases: Sides, covariances: Sides) -> list[Tensor]:
-    """Both moments, carried over to the covariances' eigenvectors, and then those eigenvectors."""
-    new = {axis: _eigenvectors(covariance) for axis, covariance in covariances.items()}
-    changes = {axis: _transposed(bases[axis]) @ new[axis] for axis in bases}
-    squared = {axis: change * change for axis, change in changes.items()}
-    return [_into(changes, mean), _into(squared, square), *new.values()]
+def _values(variables: Sides) -> Sides:
+    return {axis: read(variable) for axis, variable in variables.items()}
+
+
+def _rebased(weights: list[_Slots]) -> list[Tensor]:
+    """Each weight's new momentum, velocity and bases, in one list."""
+    # One call for each size, since compiling an eigenvector solver takes XLA about a second.
+    alike = collections.defaultdict(list)
+    for covariance in (each for slots in weights for each in slots.covariances.values()):
+        alike[covariance.shape[-1], covariance.dtype].append(covariance)
+    found = {}
+    for (size, _), covariances in alike.items():
+        stacks = [ops.reshape(read(each), (-1, size, size)) for each in covariances]
+        vectors, start = _eigenvectors(ops.concatenate(stacks)), 0
+        for covariance, stack in zip(covariances, stacks, strict=True):
+            own, start = vectors[start : start + stack.shape[0]], start + stack.shape[0]
+            found[id(covariance)] = ops.reshape(own, covariance.shape)
+    values = []
+    for slots in weights:
+        bases = {axis: found[id(each)] for axis, each in slots.covariances.items()}
+        changes = {axis: _transposed(read(slots.bases[axis])) @ bases[axis] for axis in bases}
+        squared = {axis: change * change for axis, change in changes.items()}
+        values += [_into(changes, read(slots.momentum)), _into(squared, read(slots.velocity))]
+        values += bases.values()
+    return values
 
 
 def _eigenvectors(covariance: Tensor) -> Tensor:

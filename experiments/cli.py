@@ -9,6 +9,7 @@ from importlib import metadata
 from typing import NoReturn
 
 from .bench import command as bench
+from .benchmarks.devices import command as devices
 from .common.errors import InputError
 from .common.harness import distribute
 from .common.provenance import PAPERS, PROGRAM
@@ -28,6 +29,7 @@ COMMANDS = {
     "bench": bench,
     "compare": compare,
     "covid": covid,
+    "devices": devices,
     "fields": fields,
     "geo100": geo100,
     "simulations": simulations,

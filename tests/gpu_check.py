@@ -33,6 +33,7 @@ SPEED = f"{COMMAND} bench --suites headline"
 CHECKS = {
     "artificial": f"{COMMAND} artificial {ONCE}",
     "fields": f"{COMMAND} fields --quick",
+    "devices": f"{COMMAND} devices --quick",
     "covid": f"{COMMAND} covid --data {DATA}/covid {ONCE}",
     "uci": f"{COMMAND} uci --data {DATA} --datasets wine --quick --jobs 1",
     "compare": f"{COMMAND} compare {DATA}/sales.csv --target units --context store {ONCE}",

@@ -59,6 +59,7 @@ def test_the_wheel_holds_every_source_file_and_no_other_package(source, wheel):
     shipped = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
     assert shipped == expected
     assert {f"{name}/py.typed" for name in PACKAGES.values()} <= shipped
+    assert "dynamic_kernels_experiments/benchmarks/devices/klon.sha256" in shipped
 
 
 def test_twine_accepts_both_files(source):
@@ -99,6 +100,7 @@ def test_the_page_on_pypi_names_the_manuals_files_and_the_sdist_holds_them(sourc
     with tarfile.open(*source.glob("dist/*.tar.gz")) as sdist:
         shipped = {name.partition("/")[2] for name in sdist.getnames()}
     assert files | {"Makefile", "mkdocs.yml", "CHANGELOG.md"} <= shipped
+    assert "dynamic_kernels_experiments/benchmarks/devices/klon.sha256" in shipped
     assert "Download files" in page
 
 

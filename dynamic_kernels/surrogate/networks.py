@@ -103,12 +103,13 @@ class Networks:
         """A batch holds points, contexts and values, each with axes for the members and runs."""
         model = _Stacked(self.layers)
         rate = _Triangle(math.ceil(WARM_UP * steps), steps)
-        optimizer = _PerMember(rate, epsilon=1e-10, precondition_frequency=REBASE_EVERY)
+        optimizer = _PerMember(rate, epsilon=1e-10)
         compiled = keras.backend.backend() != "torch"
         model.compile(optimizer, present_squared_error, jit_compile=compiled)
         for step, (*inputs, values) in enumerate(itertools.islice(batches, steps), 1):
             model.train_on_batch(inputs, values)
             if step % REBASE_EVERY == 0 or step == steps:
+                optimizer._rebase(True)
                 progress(step)
         return type(self)(keras.tree.map_structure(to_numpy, model.matrices()))
 
@@ -118,6 +119,10 @@ class _PerMember(SOAP):
 
     def _matrix_shape(self, weight: keras.Variable) -> tuple[int, ...]:
         return tuple(weight.shape)
+
+    def _is_due(self) -> bool:
+        """Never within a step: LAPACK is 20 times as quick as the solver in TensorFlow's XLA."""
+        return False
 
 
 class _Triangle(keras.optimizers.schedules.LearningRateSchedule):

@@ -9,7 +9,8 @@ from ..common.harness import options
 SUITES = {
     "headline": ["dense.headline", "dense.epoch"],
     "first-step": ["dense.first_step"],
-    "peers": ["dense.peers", "architectures.suite", "literal.suite", "dense.growth", "dense.wide"],
+    "peers": ["dense.peers", "literal.suite", "dense.growth", "dense.wide"],
+    "layers": ["layers.suite"],
     "defaults": ["learning.defaults", "learning.updates"],
     "contextual": ["contextual.frontier.suite", "contextual.layer.cases"],
     "tables": ["tables.suite"],

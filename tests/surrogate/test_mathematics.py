@@ -155,8 +155,9 @@ def test_each_member_of_a_stack_trains_as_it_would_alone():
     def trained(kind, gradients):
         weight = keras.Variable(np.zeros_like(gradients[0]))
         optimizer = kind(0.1, precondition_frequency=3)
-        for gradient in gradients:
+        for step, gradient in enumerate(gradients, 1):
             optimizer.apply([keras.ops.convert_to_tensor(gradient)], [weight])
+            optimizer._rebase(kind is _PerMember and step % 3 == 0)
         return weight.numpy()
 
     alone = [trained(dk.SOAP, gradients[:, member]) for member in range(2)]

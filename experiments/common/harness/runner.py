@@ -72,7 +72,8 @@ def on_one_core_each(options: OptionsT) -> OptionsT:
     if (options.jobs or 1) == 1:
         return replace(options, jobs=None)
     # The workers inherit these: a core each, and no GPU to fight over.
-    os.environ.update(TF_NUM_INTRAOP_THREADS="1", CUDA_VISIBLE_DEVICES="-1", JAX_PLATFORMS="cpu")
+    os.environ.update(TF_NUM_INTRAOP_THREADS="1", PJRT_NPROC="1")
+    os.environ.update(CUDA_VISIBLE_DEVICES="-1", JAX_PLATFORMS="cpu")
     return options
 
 

@@ -1,0 +1,1 @@
+"""Small recurrent models of audio devices with knobs."""
