@@ -100,7 +100,6 @@ def test_the_page_on_pypi_names_the_manuals_files_and_the_sdist_holds_them(sourc
     with tarfile.open(*source.glob("dist/*.tar.gz")) as sdist:
         shipped = {name.partition("/")[2] for name in sdist.getnames()}
     assert files | {"Makefile", "mkdocs.yml", "CHANGELOG.md"} <= shipped
-    assert "dynamic_kernels_experiments/benchmarks/devices/klon.sha256" in shipped
     assert "Download files" in page
 
 

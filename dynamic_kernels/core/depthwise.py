@@ -9,6 +9,7 @@ import math
 import operator
 from typing import NamedTuple
 
+import keras
 from keras import ops
 
 from .._utils.tensors import Tensor, spread
@@ -23,11 +24,23 @@ class Window(NamedTuple):
     dilation_rate: tuple[int, ...]
 
 
-def with_batch_as_channels(x: Tensor, kernels: Tensor, window: Window) -> Tensor:
-    """One convolution of one image that holds every sample's channels.
+def convolved(x: Tensor, kernels: Tensor, window: Window, training: bool) -> Tensor:
+    """By the quicker way. `kernels` has the shape (batch, ..., taps, output channels)."""
+    shifts, as_channels = (
+        functools.partial(way, x, kernels, window) for way in (_sum_of_shifts, _batch_as_channels)
+    )
+    # XLA fuses the shifts into one pass, and only they can take a kernel for each position.
+    if keras.backend.backend() == "jax" or len(kernels.shape) > 3:
+        return shifts()
+    # An empty batch would leave a convolution no channels, on which TensorFlow crashes.
+    if isinstance(batch := ops.shape(x)[0], int):
+        return as_channels() if batch else shifts()
+    # An exported convolution needs to know its channels, and so the batch size.
+    return ops.cond(batch > 0, as_channels, shifts) if training else shifts()
 
-    `kernels` has the shape (batch, taps, output channels).
-    """
+
+def _batch_as_channels(x: Tensor, kernels: Tensor, window: Window) -> Tensor:
+    """One convolution of one image that holds every sample's channels."""
     batch, *lengths, channels = ops.shape(x)
     outputs = kernels.shape[-1]
     image = ops.reshape(ops.moveaxis(x, 0, -2), (1, *lengths, batch * channels))
@@ -39,11 +52,8 @@ def with_batch_as_channels(x: Tensor, kernels: Tensor, window: Window) -> Tensor
     return ops.moveaxis(ops.reshape(y, (*ops.shape(y)[1:-1], batch, outputs)), -2, 0)
 
 
-def as_sum_of_shifts(x: Tensor, kernels: Tensor, window: Window) -> Tensor:
-    """Each shifted copy of x times its tap, all added up.
-
-    `kernels` has the shape (batch, ..., taps, output channels), so it may differ by position too.
-    """
+def _sum_of_shifts(x: Tensor, kernels: Tensor, window: Window) -> Tensor:
+    """Each shifted copy of x times its tap, all added up."""
     if (multiplier := kernels.shape[-1] // x.shape[-1]) > 1:
         x = ops.repeat(x, multiplier, axis=-1)
     reaches = [

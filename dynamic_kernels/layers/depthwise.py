@@ -20,7 +20,7 @@ from .._utils.aliases import (
 )
 from .._utils.registration import register
 from .._utils.tensors import Tensor
-from ..core.depthwise import Window, as_sum_of_shifts, with_batch_as_channels
+from ..core.depthwise import Window, convolved
 from ..core.kernel import Layout
 from ..core.modulation import Mode
 from ..core.updates import Update
@@ -57,12 +57,8 @@ class PerChannel(DynamicConvolution):
         """With its channels last."""
         factored = self.kernels[self.kernel_names[0]]
         x, kernels = self._move_channels(x, 1, -1), ops.cast(factored.assemble(context), x.dtype)
-        # XLA fuses the shifts into one pass. Elsewhere one convolution is quicker, but an exported
-        # file needs to know its channels, and so the batch size.
-        shifts = keras.backend.backend() == "jax" or not (training or isinstance(x.shape[0], int))
-        convolve = as_sum_of_shifts if shifts or len(context.shape) > 2 else with_batch_as_channels
         window = Window(self.kernel_size, self.strides, self.padding, self.dilation_rate)
-        return factored.add_bias(convolve(x, kernels, window), context)
+        return factored.add_bias(convolved(x, kernels, window, bool(training)), context)
 
     def get_config(self) -> Config:
         config = super().get_config()

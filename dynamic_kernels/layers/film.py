@@ -62,7 +62,9 @@ class FiLM(TakesContext):
         self.supports_masking = True
 
     def _format_of(self, shape: Shape) -> DataFormat:
-        default = keras.config.image_data_format() if len(shape) > 2 else "channels_last"
+        default: DataFormat = "channels_last"
+        if len(shape) > 2:
+            default = keras.config.image_data_format()
         if self.data_format is None and default == "channels_first" and len(shape) == 3:
             raise ValueError(
                 "Where images have their channels first, FiLM needs to be told a sequence's: pass "

@@ -59,7 +59,8 @@ def _joined(groups: list[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, b
         np.repeat(unseen, counts),
     )
     x_rms, y_rms = (np.sqrt(np.mean(each[clips.rows(TRAIN)] ** 2)) for each in clips[:2])
-    return clips._replace(x=np.float32(clips.x * INPUT_RMS / x_rms), y=np.float32(clips.y / y_rms))
+    inputs, outputs = clips.x * INPUT_RMS / x_rms, clips.y / y_rms
+    return clips._replace(x=inputs.astype("float32"), y=outputs.astype("float32"))
 
 
 def _recordings(folder: Path | None, name: str, length: int) -> dict[str, np.ndarray]:
@@ -86,8 +87,8 @@ def amplifier(folder: Path | None) -> Clips:
     for file, y in files.items():
         if found := re.search(r"B(\d+)_M(\d+)_T(\d+)_G5_file_(\d)\.wav", file):
             *tone, number = map(int, found.groups())
-            audio = (each.reshape(-1, CLIP) for each in (inputs[f"{number}_input.wav"], y))
-            groups.append((*audio, np.array(tone) / 5 - 1, _AMPLIFIER_PARTS, tone in _UNSEEN_TONES))
+            x, y = (each.reshape(-1, CLIP) for each in (inputs[f"{number}_input.wav"], y))
+            groups.append((x, y, np.array(tone) / 5 - 1, _AMPLIFIER_PARTS, tone in _UNSEEN_TONES))
     return _joined(groups)
 
 

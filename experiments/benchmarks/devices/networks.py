@@ -37,7 +37,8 @@ class Rival(layers.Layer):
         return (*shapes[0][:2], 1)
 
     def call(self, inputs: Any) -> Any:
-        y, state = self.run(*inputs, ops.copy(ops.convert_to_tensor(self.state)))
+        x, c = inputs
+        y, state = self.run(x, c, ops.copy(ops.convert_to_tensor(self.state)))
         self.state.assign(state)
         return y
 

@@ -36,9 +36,10 @@ def write(options: Options, results: pd.DataFrame) -> None:
     )
     # Columns of whole numbers come as pandas' own type, which NumPy's functions do not take.
     results = results.astype({"units": int}).sort_values(CASE, kind="stable")
-    final = standing(results[results.stage == FINAL]).fillna(
-        dict.fromkeys([*ERRORS.values(), *CURVE], np.inf)
-    )
+    final = results[results.stage == FINAL]
+    # An entry's final runs all do about the same work, so one that was held up need not count.
+    final = final.assign(seconds=final.groupby(ENTRY).seconds.transform("median"))
+    final = standing(final).fillna(dict.fromkeys([*ERRORS.values(), *CURVE], np.inf))
     for kind, names in (("Real devices", REAL), ("The simulated circuit", [SIMULATED])):
         if len(rows := final[final.dataset.isin(names)]):
             page.table(f"{kind}: errors", _errors(rows))
@@ -122,7 +123,8 @@ def _mean_curves(final: pd.DataFrame) -> pd.DataFrame:
 
 def times_to_error(final: pd.DataFrame) -> pd.DataFrame:
     """To the first checkpoint at which the mean over the seeds is as low."""
-    curves, table = _mean_curves(final), {}
+    curves = _mean_curves(final)
+    table: dict[tuple[object, ...], dict[str, object]] = {}
     for (*case, model), curve in curves.iterrows():
         if (*case, CONCAT + ADAM) in curves.index:
             goal = curves.loc[(*case, CONCAT + ADAM), CURVE[-1]]
