@@ -65,6 +65,13 @@ def spread(per_sample: Tensor, ndim: int) -> Tensor:
     return per_sample
 
 
+def moved_axis(x: Tensor, source: int, destination: int) -> Tensor:
+    """As `ops.moveaxis`, which `torch.func.vmap` refuses."""
+    order = list(range(len(x.shape)))
+    order.insert(destination % len(x.shape), order.pop(source))
+    return ops.transpose(x, order)
+
+
 def upstream_of(args: tuple[Tensor, ...], upstream: Tensor | None) -> Tensor:
     """The upstream gradient: PyTorch passes it by name, the other back ends by position."""
     return args[0] if upstream is None else upstream

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import keras
 from keras import ops
 
-from .._utils.tensors import Tensor, spread
+from .._utils.tensors import Tensor, moved_axis, spread
 
 
 class Window(NamedTuple):
@@ -43,13 +43,13 @@ def _batch_as_channels(x: Tensor, kernels: Tensor, window: Window) -> Tensor:
     """One convolution of one image that holds every sample's channels."""
     batch, *lengths, channels = ops.shape(x)
     outputs = kernels.shape[-1]
-    image = ops.reshape(ops.moveaxis(x, 0, -2), (1, *lengths, batch * channels))
+    image = ops.reshape(moved_axis(x, 0, -2), (1, *lengths, batch * channels))
     kernels = ops.broadcast_to(kernels, (batch, math.prod(window.size), outputs))
     kernel = ops.reshape(ops.swapaxes(kernels, 0, 1), (*window.size, -1, outputs // channels))
     y = ops.depthwise_conv(
         image, kernel, window.strides, window.padding, "channels_last", window.dilation_rate
     )
-    return ops.moveaxis(ops.reshape(y, (*ops.shape(y)[1:-1], batch, outputs)), -2, 0)
+    return moved_axis(ops.reshape(y, (*ops.shape(y)[1:-1], batch, outputs)), -2, 0)
 
 
 def _sum_of_shifts(x: Tensor, kernels: Tensor, window: Window) -> Tensor:

@@ -19,7 +19,7 @@ from .._utils.aliases import (
     Sizes,
 )
 from .._utils.registration import register
-from .._utils.tensors import Shape, Tensor
+from .._utils.tensors import Shape, Tensor, moved_axis
 from ..core.modulation import Mode
 from ..core.updates import Update
 from .base import DynamicLayer, FactoredLayer, WithoutLora, arguments_for
@@ -140,7 +140,7 @@ class DynamicConvolution(DynamicLayer, WithoutLora):
         self.add_biased_kernel("kernel", rows, self.filters)
 
     def _move_channels(self, x: Tensor, source: int, destination: int) -> Tensor:
-        return x if self.data_format == "channels_last" else ops.moveaxis(x, source, destination)
+        return x if self.data_format == "channels_last" else moved_axis(x, source, destination)
 
     def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
         """Convolve with the layer's strides, padding and dilation, in its data format."""

@@ -8,7 +8,7 @@ from keras import ops
 from .._utils import checks
 from .._utils.aliases import Activation, Config, DataFormat, Masks, Regularizer
 from .._utils.registration import register
-from .._utils.tensors import Shape, Tensor, spread
+from .._utils.tensors import Shape, Tensor, moved_axis, spread
 from ..core.product import reduced
 from .pair import TakesContext, mask_of_x, split
 
@@ -108,7 +108,7 @@ class FiLM(TakesContext):
         amounts = [spread(each, ndim) for each in (ops.add(scale, 1), shift)]
         if self.data_format == "channels_last":
             return amounts
-        return [ops.moveaxis(each, -1, 1) for each in amounts]
+        return [moved_axis(each, -1, 1) for each in amounts]
 
     def call(self, inputs: list[Tensor]) -> Tensor:
         x, context = self.operands(inputs)
