@@ -151,8 +151,11 @@ class SOAP(keras.optimizers.Optimizer):
         variables = [v for s in rotated for v in (s.momentum, s.velocity, *s.bases.values())]
         if due is False or not variables:
             return
-        # Only the computation is conditional: XLA and JAX cannot assign inside a branch.
-        values = ops.cond(due, lambda: _rebased(rotated), lambda: list(map(read, variables)))
+        if due is True:  # JAX would compile a condition anew at each call
+            values = _rebased(rotated)
+        else:
+            # Only the computation is conditional: XLA and JAX cannot assign inside a branch.
+            values = ops.cond(due, lambda: _rebased(rotated), lambda: list(map(read, variables)))
         for variable, value in zip(variables, values, strict=True):
             variable.assign(value)
 
@@ -204,10 +207,14 @@ def _rebased(weights: list[_Slots]) -> list[Tensor]:
     alike = collections.defaultdict(list)
     for covariance in (each for slots in weights for each in slots.covariances.values()):
         alike[covariance.shape[-1], covariance.dtype].append(covariance)
-    found = {}
+    found, vectors = {}, None
     for (size, _), covariances in alike.items():
         stacks = [ops.reshape(read(each), (-1, size, size)) for each in covariances]
-        vectors, start = _eigenvectors(ops.concatenate(stacks)), 0
+        joined = ops.concatenate(stacks)
+        if vectors is not None:
+            # One solver after another. Side by side on a CPU, JAX's can wait for ever for a thread.
+            joined = joined + 0 * ops.cast(vectors[0, 0, 0], joined.dtype)
+        vectors, start = _eigenvectors(joined), 0
         for covariance, stack in zip(covariances, stacks, strict=True):
             own, start = vectors[start : start + stack.shape[0]], start + stack.shape[0]
             found[id(covariance)] = ops.reshape(own, covariance.shape)

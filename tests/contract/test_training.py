@@ -39,7 +39,9 @@ def test_xla_trains_as_eager_execution_does(name):
 
 @every_kind
 @pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16", "float64"])
-def test_other_precisions_follow_float32(name, policy):
+def test_other_precisions_follow_float32(name, policy, request):
+    if policy == "float64" and name in ("DynamicLSTM", "Bidirectional"):
+        request.getfixturevalue("wide_numbers")  # for Keras' orthogonal initializer
     if (BACKEND, policy) == ("jax", "mixed_float16") and "Attention" in name:
         pytest.skip("JAX has no attention in float16 on a CPU")
     reference = build(name)

@@ -144,6 +144,6 @@ def test_older_recurrent_weights_keep_their_outputs_and_any_free_factors(
     older.save_weights(tmp_path / "older.weights.h5")
     model.load_weights(tmp_path / "older.weights.h5")
     weights, batch = model.trainable_weights, [normal(3, 5, 2), normal(3, 2)]
-    keras.optimizers.SGD().apply([keras.ops.zeros_like(weight) for weight in weights], weights)
+    keras.optimizers.SGD().apply([keras.ops.zeros(weight.shape) for weight in weights], weights)
     assert_close(model(batch), older(batch))
     assert layers[1].get_config()["orthogonal"] is orthogonal

@@ -148,7 +148,7 @@ def _searches(results: pd.DataFrame) -> pd.DataFrame:
                 | {"validation error, short run": f"{best.error:.3g}"}
                 | {"final runs": _with_range(last.error, ".3g")}
                 | {"runs that diverged": f"{np.isinf(rows.error).sum()} of {len(rows)}"}
-                | {"weights": final.parameters.iloc[0], "seconds": f"{_mean(last.seconds):.0f}"}
+                | {"weights": last.parameters.iloc[0], "seconds": f"{final.seconds.median():.0f}"}
             )
     return pd.DataFrame(lines)
 
