@@ -58,16 +58,18 @@ def repeated_product(
 
     The result takes h, that step's s*, and a range of the kernel's columns or None for all.
     """
-    u, vt = ops.cast(u, s_star.dtype), ops.transpose(ops.cast(v, s_star.dtype))
+    u, v = ops.cast(u, s_star.dtype), ops.cast(v, s_star.dtype)
     w = None if w is None else ops.cast(w, s_star.dtype)
 
     def cut(matrix: Tensor, columns: slice | None) -> Tensor:
         return matrix if columns is None else matrix[..., columns]
 
-    if len(s_star.shape) == 2 and u.shape[0] * vt.shape[1] <= LARGEST_KERNEL_PER_SEQUENCE:
-        kernels = reduced(u * ops.expand_dims(s_star, 1), vt)
+    if len(s_star.shape) == 2 and u.shape[0] * v.shape[0] <= LARGEST_KERNEL_PER_SEQUENCE:
+        kernels = assembled(u, s_star, v)
         kernels = kernels if w is None else kernels + w
         return lambda h, _, columns: ops.squeeze(ops.expand_dims(h, 1) @ cut(kernels, columns), 1)
+
+    vt = ops.transpose(v)
 
     def factored(h: Tensor, s_star: Tensor, columns: slice | None) -> Tensor:
         dynamic = ((h @ u) * s_star) @ cut(vt, columns)
