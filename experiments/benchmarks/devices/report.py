@@ -37,8 +37,8 @@ def write(options: Options, results: pd.DataFrame) -> None:
     # Columns of whole numbers come as pandas' own type, which NumPy's functions do not take.
     results = results.astype({"units": int}).sort_values(CASE, kind="stable")
     final = results[results.stage == FINAL]
-    # An entry's final runs all do about the same work, so one that was held up need not count.
-    final = final.assign(seconds=final.groupby(ENTRY).seconds.transform("median"))
+    # An entry's runs of one length do the same work, so one that was held up need not count.
+    final = final.assign(seconds=final.groupby([*ENTRY, "steps"]).seconds.transform("median"))
     final = standing(final).fillna(dict.fromkeys([*ERRORS.values(), *CURVE], np.inf))
     for kind, names in (("Real devices", REAL), ("The simulated circuit", [SIMULATED])):
         if len(rows := final[final.dataset.isin(names)]):
@@ -144,11 +144,12 @@ def _searches(results: pd.DataFrame) -> pd.DataFrame:
             lines.append(
                 dict(zip(ENTRY, entry, strict=True))
                 | {"encoder": "yes" if last.encoder.any() else "no", "rate": last.rate.iloc[0]}
+                | {"steps": last.steps.iloc[0]}
                 | {"rates tried": f"{tried.rate.min():g} to {tried.rate.max():g}"}
                 | {"validation error, short run": f"{best.error:.3g}"}
                 | {"final runs": _with_range(last.error, ".3g")}
                 | {"runs that diverged": f"{np.isinf(rows.error).sum()} of {len(rows)}"}
-                | {"weights": last.parameters.iloc[0], "seconds": f"{final.seconds.median():.0f}"}
+                | {"weights": last.parameters.iloc[0], "seconds": f"{last.seconds.median():.0f}"}
             )
     return pd.DataFrame(lines)
 

@@ -52,7 +52,8 @@ def standing(final: pd.DataFrame) -> pd.DataFrame:
     """Of each entry's final runs, those of the choice that is best on validation."""
     if final.empty:
         return final
-    entries = (rows.groupby(["encoder", "rate"]) for _, rows in final.groupby(list(Entry._fields)))
+    chosen = ["encoder", "rate", "steps"]
+    entries = (rows.groupby(chosen) for _, rows in final.groupby(list(Entry._fields)))
     return pd.concat(min((rows for _, rows in choices), key=mean_error) for choices in entries)
 
 
@@ -91,18 +92,30 @@ def next_runs(options: Options, entry: Entry, results: pd.DataFrame) -> list[Run
 
     if not options.quick and (choices := untried(errors)):
         return [run(SEARCH, each, steps // SEARCH_DIVISOR, options.seed) for each in choices]
-    best = choice = min(errors, key=errors.__getitem__, default=Choice(False, 0))
     final = entry.rows(results, FINAL)
+
+    def done(choice: Choice, steps: int) -> pd.DataFrame:
+        return final.loc[
+            [i for i, row in final.iterrows() if (Choice.of(row), row.steps) == (choice, steps)]
+        ]
+
+    def missing(choice: Choice, steps: int) -> list[Run]:
+        seeds = set(done(choice, steps).get("seed", ()))
+        return [run(FINAL, choice, steps, seed) for seed in options.seeds if seed not in seeds]
+
+    best = choice = min(errors, key=errors.__getitem__, default=Choice(False, 0))
     while abs(choice.doublings) <= MOST_DOUBLINGS:
-        rows = final.loc[[index for index, row in final.iterrows() if Choice.of(row) == choice]]
-        if seeds := [seed for seed in options.seeds if seed not in set(rows.get("seed", ()))]:
-            return [run(FINAL, choice, steps, seed) for seed in seeds]
+        if runs := missing(choice, steps):
+            return runs
         # A choice that suits only a short run would hand the other models an easy win.
-        diverged = math.isinf(error := mean_error(rows))
+        diverged = math.isinf(error := mean_error(done(choice, steps)))
         if not diverged and (choice != best or error <= errors.get(best, math.inf)):
             break
         if choice.encoder and not diverged:
             choice = min((each for each in errors if not each.encoder), key=errors.__getitem__)
         else:
             choice = choice._replace(doublings=choice.doublings - 1)
-    return []
+    if mean_error(standing(final[final.steps == steps])) <= errors.get(best, math.inf):
+        return []
+    # No long run is as good as the short one was, so this model may stop early.
+    return missing(best, steps // SEARCH_DIVISOR) + missing(best, steps // 2)
