@@ -1,9 +1,6 @@
 """The paper's regrouping schedule, in epochs."""
 
-import functools
 import warnings
-from collections.abc import Callable
-from typing import Any
 
 import keras
 
@@ -13,21 +10,11 @@ from .layers.base import ContextualLayer, contextual_layers
 # About as many steps as a network needs to recover from its first regroup.
 _RECOVERY_STEPS = 100
 
+# The layers' own schedules are postponed for a few steps at a time, since an interrupted fit never
+# says that it has ended. A shared layer counts a step at each call, so there is room for that.
+_STEPS_BETWEEN_POSTPONEMENTS, _MOST_CALLS_PER_STEP = 8, 16
+
 Logs = dict[str, float] | None
-
-
-def _new_train_function(model: keras.Model) -> Callable:
-    """Returns one that shares no trace. JAX would find the old one by the `train_step` it runs."""
-    step, is_assigned = model.train_step, "train_step" in vars(model)
-    model.train_step = functools.partial(step)
-    try:
-        model.make_train_function(force=True)
-    finally:
-        if is_assigned:
-            model.train_step = step
-        else:
-            del model.train_step
-    return model.train_function
 
 
 class Regroup(keras.callbacks.Callback):
@@ -35,7 +22,8 @@ class Regroup(keras.callbacks.Callback):
 
     For the length of the fit it replaces the layers' own `regroup_every`, so a new model trains
     as an ordinary one for the first `every` epochs. In a fit too short for that, the first regroup
-    comes early enough to leave 100 steps for recovery, or else at the very start.
+    comes early enough to leave 100 steps for recovery, or else at the very start. After an
+    interrupted fit, the layers' own schedule resumes within about 150 steps.
 
     Args:
         every: Epochs between regroups.
@@ -57,22 +45,19 @@ class Regroup(keras.callbacks.Callback):
         super().__init__()
         self.every = checks.positive_integer("every", every)
         self._steps_per_epoch = 1
-        self._models_step: Callable | None = None
+        self._next_postponement = 0
 
     def on_train_begin(self, logs: Logs = None) -> None:
         self._steps_per_epoch = self.params.get("steps") or 1
-        self._models_step = None
 
     def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
         # A generator does not tell its length.
         self._steps_per_epoch = max(self._steps_per_epoch, batch + 1)
-        # An interrupted fit never calls `on_train_end`, so the model is changed for one step only.
-        if self.model.train_function is not self._models_step:
-            self._models_step = self.model.train_function
-            self._layers = contextual_layers(self.model)
-            # A traced step has the layers' schedule built in, so ours is traced apart.
-            self._our_step = _new_train_function(self.model)
-        self.model.train_function = functools.partial(self._step_without_schedule, self.model)
+        if batch == 0 or batch >= self._next_postponement:
+            self._next_postponement = batch + _STEPS_BETWEEN_POSTPONEMENTS
+            steps = _STEPS_BETWEEN_POSTPONEMENTS + self.model.steps_per_execution
+            for layer in self._trainable_layers():
+                layer.postpone_regrouping(steps * _MOST_CALLS_PER_STEP)
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         is_due = epoch > 0 and epoch % self.every == 0
@@ -80,6 +65,10 @@ class Regroup(keras.callbacks.Callback):
         for layer in self._trainable_layers():
             if is_due or (steps_after < _RECOVERY_STEPS and layer.grouping is None):
                 layer.regroup()
+
+    def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
+        for layer in self._trainable_layers():
+            layer.postpone_regrouping(0)
 
     def on_train_end(self, logs: Logs = None) -> None:
         if not contextual_layers(self.model):
@@ -91,17 +80,6 @@ class Regroup(keras.callbacks.Callback):
                 f"`start_from_epoch` of at least {self.every}.",
                 stacklevel=2,
             )
-
-    def _step_without_schedule(self, model: keras.Model, *arguments: Any) -> Any:
-        # On JAX, reading `self.model` during a step would put the previous step's weights back.
-        model.train_function = self._models_step
-        try:
-            for layer in self._layers:
-                layer._keeps_own_schedule = False
-            return self._our_step(*arguments)
-        finally:
-            for layer in self._layers:
-                layer._keeps_own_schedule = True
 
     def _trainable_layers(self) -> list[ContextualLayer]:
         return [layer for layer in contextual_layers(self.model) if layer.trainable and layer.built]

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from . import plot
 from .adapter.adapter import Adapter
+from .adapter.checking import AdapterCheck
 from .convert.contextualize import contextualize
 from .convert.specialize import specialize
 from .core.rank import rank_bound
@@ -25,6 +26,7 @@ from .layers import (
     SVDDense,
 )
 from .layers.film import FiLM
+from .models.attachment import attach
 from .models.encoder import ContextEncoder
 from .models.mlp import DynamicMLP
 from .models.sequential import Sequential
@@ -39,6 +41,7 @@ __all__ = [
     "SOAP",
     "SVDSGD",
     "Adapter",
+    "AdapterCheck",
     "Bidirectional",
     "ContextEncoder",
     "DynamicConv1D",
@@ -60,6 +63,7 @@ __all__ = [
     "SVDDense",
     "Sequential",
     "Surrogate",
+    "attach",
     "contextualize",
     "orthogonality_error",
     "orthonormalize",

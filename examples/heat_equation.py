@@ -19,7 +19,7 @@ points = np.random.default_rng(0).uniform(low, high, (512, 3))
 encoder = dk.ContextEncoder(4, hidden=16, frequency=1, dtype="float64")
 model = dk.DynamicMLP([16, 16, 1], "tanh", rank=4, encoder=encoder, dtype="float64")
 model.build([(None, 1), (None, 2)])
-encoder.adapt([low[1:], high[1:]])  # since this loop never says that it trains
+encoder.adapt([low[1:], high[1:]])
 shapes = [weight.shape for weight in model.trainable_weights]
 sizes = [np.prod(shape) for shape in shapes]
 

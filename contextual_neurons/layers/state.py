@@ -107,7 +107,6 @@ class GroupedLayer(keras.layers.Layer):
         self._num_neurons = num_neurons
         self._block = min(self.block, num_neurons)
         self._widths = np.diff([*range(0, num_neurons, self._block), num_neurons])
-        self._keeps_own_schedule = True
 
     def _add_weights(self, input_shape: tuple[int, ...]) -> None:
         """Builds a kernel of shape (*input_shape, neurons), the bias and the state."""
@@ -196,7 +195,7 @@ class GroupedLayer(keras.layers.Layer):
         them, and a short fit would never reach it.
         """
         every = self.regroup_every
-        if not (every and self.trainable and self._keeps_own_schedule):
+        if not (every and self.trainable):
             return
         scan = self.attention, self.stop, self._fixed_threshold, self.target_read
         by_default = scan == ("sigma_if", "absolute", _DEFAULT_THRESHOLD, None)
@@ -220,6 +219,10 @@ class GroupedLayer(keras.layers.Layer):
         self.grouped.assign(ops.where(due, 1.0, grouped))
         self.next_regroup.assign(ops.where(due, ops.minimum(2 * steps, every), planned))
         self.steps.assign(ops.where(wraps, 0.0, steps) + 1)
+
+    def postpone_regrouping(self, steps: int) -> None:
+        """Keeps the layer's own schedule from regrouping it in the next `steps` steps."""
+        self.steps.assign(1.0 - steps)
 
     def regroup(self) -> None:
         """Groups the inputs by the present weights, now.

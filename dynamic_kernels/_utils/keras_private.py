@@ -28,8 +28,31 @@ def private(name: str, owner: object = None) -> Any:
         ) from error
 
 
+def extend(optimizer: keras.Optimizer, name: str, method: Callable[..., Any]) -> None:
+    """Have this one object call `method(optimizer, stock, ...)`, unless it does so already."""
+    earlier = getattr(stock := private(name, optimizer), "extensions", ())
+    if method not in earlier:
+        vars(optimizer)[name] = extended = functools.partial(method, optimizer, stock)
+        vars(extended)["extensions"] = (*earlier, method)
+
+
+def is_loading() -> bool:
+    """Whether Keras is making a model from a file, and with it the optimizer."""
+    state = private("keras.src.backend.common.global_state:get_global_attribute")
+    return state("shared_objects/id_to_obj_map") is not None
+
+
+def has_optimizer_state(store: object) -> bool:
+    """Whether the file that is being loaded has more of an optimizer than its step and rate."""
+    return "optimizer/vars/2" in getattr(store, "h5_file", ())
+
+
 def sublayers(layer: keras.Layer, recursive: bool = False) -> list[keras.Layer]:
     return private("_flatten_layers", layer)(include_self=False, recursive=recursive)
+
+
+def mask_of(x: object) -> Tensor | None:
+    return private("keras.src.backend.common.masking:get_keras_mask")(x)
 
 
 def source_inputs(tensor: keras.KerasTensor) -> list[keras.KerasTensor]:
@@ -55,7 +78,7 @@ def own_attributes(layer: keras.Layer) -> dict[str, object]:
         name: value
         for name, value in attributes.items()
         if name not in vars(bare) and not name.startswith(_LEFT_BY_USE)
-        if not isinstance(value, keras.callbacks.History) and not hasattr(value, "extension")
+        if not isinstance(value, keras.callbacks.History)
     }
 
 
@@ -113,28 +136,20 @@ def versions(layer: keras.Layer) -> list[tuple[int, int]]:
     return [(id(w._value), getattr(w._value, "_version", 0)) for w in layer.weights]
 
 
-def outside_traces() -> contextlib.AbstractContextManager[object]:
-    """In this block, operations on stored values compute at once."""
-    backend = keras.backend.backend()
-    scope = {"tensorflow": "init_scope", "jax": "ensure_compile_time_eval"}.get(backend)
-    return getattr(sys.modules[backend], scope)() if scope else contextlib.nullcontext()
-
-
 def value_outside_traces(variable: keras.Variable) -> np.ndarray | None:
     """What a variable holds now, or None if the trace that is under way has made or hidden it."""
+    backend = keras.backend.backend()
+    scope = {"tensorflow": "init_scope", "jax": "ensure_compile_time_eval"}.get(backend)
+    at_once = getattr(sys.modules[backend], scope)() if scope else contextlib.nullcontext()
     # Each back end has errors of its own for that.
-    with contextlib.suppress(Exception), outside_traces():
+    with contextlib.suppress(Exception), at_once:
         return keras.ops.convert_to_numpy(stored(variable)[0] + 0)
     return None
 
 
-def in_stateless_scope() -> bool:
-    return private("keras.src.backend.common.stateless_scope:in_stateless_scope")()
-
-
 def is_eager() -> bool:
     """Whether operations compute now, on the variables' stored values."""
-    if in_stateless_scope():
+    if private("keras.src.backend.common.stateless_scope:in_stateless_scope")():
         return False
     if keras.backend.backend() == "torch":  # where reading a value would wait for the device
         return not (sys.modules["torch"].compiler.is_compiling() or keras.ops.ones(()).is_meta)

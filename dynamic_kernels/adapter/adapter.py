@@ -20,14 +20,16 @@ from ..convert.choosing import Picks
 from ..convert.walking import paths, weight_count
 from ..layers.base import starting_at
 from ..layers.migration import Store, widened
-from ..layers.pair import Merging, require_a_pair, split
-from . import files, guards, table
+from ..layers.pair import Merging, is_pair, require_a_pair, split
+from ..models.attachment import SelfAttaching
+from . import files, table
+from .checking import checked, exclusive
 from .generation import Generator
 from .isolation import Table
+from .monitor import CHANGED, BaseMonitor
 from .sites import candidates, chosen_places, in_format_2, sites_of
 from .steered import SteeredBase, as_tensors
 from .views import differ
-from .witness import CHANGED, Witness
 
 
 @dataclass
@@ -44,7 +46,7 @@ class _Choice:
 
 
 @register
-class Adapter(Merging):
+class Adapter(Merging, SelfAttaching):
     """Any built layer or model, steered per sample by a context.
 
     Called on `[x, c]`, it returns what `base(x)` would if each steered layer computed
@@ -64,7 +66,8 @@ class Adapter(Merging):
             default is every dense, convolutional, recurrent and embedding layer of Keras.
         num_contexts: With this, c holds integer ids, and c Λ is the id's row of Λ. Training an id
             changes no other. An id outside `range(num_contexts)` gets the base, and training
-            refuses any such id but -1. Without it, c holds vectors.
+            refuses any such id but -1. To train inside your own model, call `attach`. Without
+            `num_contexts`, c holds vectors.
         dynamic_bias: Whether a context also moves the bias of each steered layer that has one,
             recurrent layers aside.
         context_regularizer: A regularizer for Λ. With ids it is the mean over the batch of each
@@ -88,7 +91,7 @@ class Adapter(Merging):
         >>> adapter = dk.Adapter(base, rank=4, num_contexts=1000)
         >>> print(adapter)
         <Adapter of 'net': steers 1 layer, 100.0% of its weights, with 4 numbers per context>
-        >>> adapter([keras.Input((20,)), keras.Input((), dtype="int32")]).shape
+        >>> adapter([keras.Input((20,)), keras.Input((), dtype="int64")]).shape
         (None, 9)
     """
 
@@ -123,14 +126,13 @@ class Adapter(Merging):
         self.base = base
         self._choice = saved or _Choice(chosen_places(base, layers))
         self._steered = SteeredBase(base)
-        self._witness = Witness(self._steered)
+        self._monitor = BaseMonitor(self._steered)
         self._generator: Generator | None = None
-        self._loader = files.Loader(self._steered, self._witness)
+        self._loader = files.Loader(self._steered, self._monitor)
         if num_contexts:
             self._ids = table.Ids(num_contexts, self._choice.subset)
             # Compiled code cannot raise, so it notes an unknown id. Keras saves no seed's state.
-            self._strays = keras.random.SeedGenerator(0)
-        guards.guard(self)
+            self._unknown = keras.random.SeedGenerator(0)
         if not saved:
             self._add_weights()
 
@@ -158,7 +160,9 @@ class Adapter(Merging):
                 self.context_kernel = kind(
                     "zeros", shape, self._precision, autocast=False, name="context_kernel"
                 )
-            if not self.num_contexts:
+            if self.num_contexts:
+                self.context_kernel.check = self._check
+            else:
                 self.context_kernel.regularizer = self.context_regularizer
             self.built = True
 
@@ -181,7 +185,7 @@ class Adapter(Merging):
         if self._choice.base_frozen:
             self.base.trainable = False
         if is_eager() and not self._choice.directions_follow:
-            self._witness.accept()
+            self._monitor.accept()
 
     def _direction(self, name: str, shape: Shape, value: np.ndarray | None) -> keras.Variable:
         start = "zeros" if value is None else starting_at(np.ascontiguousarray(value))
@@ -193,13 +197,27 @@ class Adapter(Merging):
         context_shape = split(self, input_shape)[1]
         self._add_weights(0 if self.num_contexts else table.vector_width(context_shape))
 
+    def _with_exact_ids(self, inputs: Any) -> Any:
+        if self.num_contexts and is_pair(inputs):
+            return [inputs[0], table.exact_ids(inputs[1], self.num_contexts)]
+        return inputs
+
     def __call__(self, *args: Any, **kwargs: Any) -> Nested[Tensor]:
         require_a_pair(self, args, kwargs)
-        inputs = args[0] if args else kwargs.pop("inputs", None)
-        x, context = split(self, inputs)
+        inputs = list(split(self, args[0] if args else kwargs.pop("inputs", None)))
+        return super().__call__(self._with_exact_ids(inputs), *args[1:], **kwargs)
+
+    fit = checked(keras.Model.fit)
+    evaluate = checked(keras.Model.evaluate)
+    predict = checked(keras.Model.predict)
+    train_on_batch = checked(keras.Model.train_on_batch)
+    test_on_batch = checked(keras.Model.test_on_batch)
+    predict_on_batch = checked(keras.Model.predict_on_batch)
+
+    def _attach(self, optimizer: keras.Optimizer) -> None:
         if self.num_contexts:
-            context = table.exact_ids(context, self.num_contexts)
-        return super().__call__([x, context], *args[1:], **kwargs)
+            self._add_weights()
+            self.context_kernel.attach(optimizer)
 
     def call(
         self,
@@ -209,11 +227,9 @@ class Adapter(Merging):
         **kwargs: Any,
     ) -> Nested[Tensor]:
         x, context = split(self, inputs)
-        method = guards.method_around(self)
-        # Keras hands `training` only to a `call` that names it.
-        trains = method in guards.TRAINING if training is None else bool(training)
+        trains, batch = bool(training), keras.tree.flatten(x)[0].shape[0]
         numbers = self._numbers(context, trains)
-        if differ(batch := keras.tree.flatten(x)[0].shape[0], numbers.shape[0]):
+        if differ(batch, numbers.shape[0]):
             raise ValueError(
                 f"The context must have one row per sample, here {batch}, or one for all. "
                 f"Received: context of shape {tuple(context.shape)}"
@@ -222,10 +238,10 @@ class Adapter(Merging):
             rows = ops.cast(ops.shape(numbers)[0], numbers.dtype)
             self.add_loss(self.context_regularizer(numbers) / rows)
         if trains and self.base.trainable_weights:
-            self._witness.learning = True
+            self._monitor.learning = True
         self._steered.refuse_quantized([site.layer for site in self._steered.sites])
-        if not method and is_eager() and self._witness.is_due():
-            self._verify()
+        if is_eager() and self._monitor.is_due():
+            self._check()
         kwargs = {**self._for_base({**kwargs, "mask": mask}), "training": training}
         self._steered.survey(x, kwargs)
         with self._steered.steering(numbers, trains):
@@ -236,21 +252,21 @@ class Adapter(Merging):
             # Keras calls no `build` on an adapter that was loaded before its first call.
             self._add_weights(table.vector_width(tuple(context.shape)))
             return table.numbers_of_vectors(context, self.context_kernel)
-        numbers, strays = self._ids.numbers(context, self.context_kernel, training)
+        numbers, unknown = self._ids.numbers(context, self.context_kernel, training)
         if training and self.context_kernel.trainable:
-            noted = self._strays.state
-            noted.assign(ops.maximum(noted, ops.cast(strays, noted.dtype)))
+            noted = self._unknown.state
+            noted.assign(ops.maximum(noted, ops.cast(unknown, noted.dtype)))
         return numbers
 
-    def _verify(self, quick: bool = False) -> None:
+    def _check(self, quick: bool = False) -> None:
         self._steered.refuse_quantized([site.layer for site in self._steered.sites])
-        if self._witness.changed(quick):
+        if self._monitor.changed(quick):
             raise ValueError(f"{CHANGED}. Received: the base '{self.base.name}'")
         if self.num_contexts:
-            strays = np.max([to_numpy(each) for each in stored(self._strays.state)], axis=0)
-            if strays.any():
-                self._strays.state.assign(np.zeros_like(strays))
-                self._ids.refuse_strays(strays)
+            unknown = np.max([to_numpy(each) for each in stored(self._unknown.state)], axis=0)
+            if unknown.any():
+                self._unknown.state.assign(np.zeros_like(unknown))
+                self._ids.refuse_unknown(unknown)
 
     def compute_output_spec(
         self, inputs: Sequence[keras.KerasTensor], *args: Any, **kwargs: Any
@@ -273,17 +289,17 @@ class Adapter(Merging):
         Args:
             c: An id in `range(num_contexts)`, or a vector if the adapter has no ids.
         """
-        with guards.exclusive(self):
+        with exclusive(self):
             if self.num_contexts:
                 numbers = table.rows_of(self.context_kernel, [self._row("c", c)])
             else:
                 row = table.one_row("c", c)
                 numbers = to_numpy(self._numbers(ops.convert_to_tensor(row, "float64")))
-            self._verify()
+            self._check()
             copy = self._steered.merged(numbers[0])
         for inner in paths(copy):
             if isinstance(inner, Adapter):
-                inner._witness.accept(drifted=True)
+                inner._monitor.accept(drifted=True)
         return copy
 
     def generate(self, prompts: object, ids: ArrayLike, *args: Any, **kwargs: Any) -> Any:
@@ -306,8 +322,8 @@ class Adapter(Merging):
             context = ops.convert_to_tensor(table.exact_ids(ids, self.num_contexts))
         else:
             context = ops.convert_to_tensor(ids if ops.is_tensor(ids) else np.atleast_2d(ids))
-        with guards.exclusive(self):
-            self._verify(quick=True)
+        with exclusive(self):
+            self._check(quick=True)
             self._steered.survey()
             if self._generator is None or self._generator.sampler is not self.base.sampler:
                 self._generator = Generator(self._steered)
@@ -323,7 +339,7 @@ class Adapter(Merging):
         Args:
             i: An id in `range(num_contexts)`.
         """
-        with guards.exclusive(self):
+        with exclusive(self):
             row = self._row("i", i)
             return table.rows_of(self.context_kernel, [row])[0]
 
@@ -337,7 +353,7 @@ class Adapter(Merging):
         row, width = self._row("i", i), self._steered.width
         earlier = sum(site.width for site in self._steered.sites if in_format_2(site.layer))
         numbers = table.one_row("w", w, width, earlier or width)
-        with guards.exclusive(self):
+        with exclusive(self):
             table.write(self.context_kernel, [row], widened(numbers, (1, width)))
 
     def save_context(self, i: int, path: files.FilePath) -> None:
@@ -347,9 +363,9 @@ class Adapter(Merging):
             i: An id in `range(num_contexts)`.
             path: The file, such as `"acme.safetensors"`.
         """
-        with guards.exclusive(self):
+        with exclusive(self):
             numbers = self.context_weights(i)
-            self._verify()
+            self._check()
             files.save_numbers(path, numbers, self._fingerprint())
 
     def load_context(self, i: int, path: files.FilePath) -> None:
@@ -359,9 +375,9 @@ class Adapter(Merging):
             i: An id in `range(num_contexts)`. It need not be the id that was saved.
             path: A file that `save_context` wrote.
         """
-        with guards.exclusive(self):
+        with exclusive(self):
             self._row("i", i)
-            self._verify()
+            self._check()
             self.set_context_weights(i, files.load_numbers(path, self._fingerprint()))
 
     @contextlib.contextmanager
@@ -377,11 +393,11 @@ class Adapter(Merging):
         given = np.unique(to_numpy(ids) if ops.is_tensor(ids) else list(ids)).tolist()
         rows = [self._row("ids", i) for i in given or [[]]]
         few = self._sibling(self.num_contexts, [int(i) for i in given])
-        with guards.exclusive(self):
+        with exclusive(self):
             few.context_kernel.assign(table.rows_of(self.context_kernel, rows))
         yield few
-        with guards.exclusive(self):
-            few._verify()
+        with exclusive(self):
+            few._check()
             table.write(self.context_kernel, rows, to_numpy(few.context_kernel))
 
     def grown(self, num_contexts: int) -> "Adapter":
@@ -393,7 +409,7 @@ class Adapter(Merging):
         held = self._choice.subset or range(self.num_contexts or 1)
         self._row("i", held[0])
         larger = self._sibling(checks.whole_number("num_contexts", num_contexts, self.num_contexts))
-        with guards.exclusive(self):
+        with exclusive(self):
             table.write(larger.context_kernel, np.asarray(held), to_numpy(self.context_kernel))
         return larger
 
@@ -403,12 +419,12 @@ class Adapter(Merging):
         options = {name: getattr(self, name) for name in shared} | {"dtype": self.dtype_policy}
         sibling = Adapter(self.base, layers=choice, num_contexts=num_contexts, **options)
         sibling._add_weights()
-        with guards.exclusive(self):
-            self._verify()
+        with exclusive(self):
+            self._check()
             pairs = zip(self._steered.directions, sibling._steered.directions, strict=True)
             for ours, theirs in pairs:
                 theirs.assign(to_numpy(ours))
-            sibling._witness.accept(self._witness.digest())
+            sibling._monitor.accept(self._monitor.digest())
         sibling._choice.directions_follow = False
         return sibling
 
@@ -423,7 +439,7 @@ class Adapter(Merging):
 
     def _fingerprint(self) -> files.Fingerprint:
         return {
-            "base": self._witness.digest(),
+            "base": self._monitor.digest(),
             "layers": str(self._choice.places),
             # A rank above every kernel's own gives the same directions.
             "rank": str(max(kernel.width for kernel in self._steered.kernels)),
@@ -437,7 +453,7 @@ class Adapter(Merging):
 
         Ids are int32, of shape (batch,).
         """
-        self._verify()
+        self._check()
         if len(args) > 1 or kwargs.get("input_signature"):
             return super().export(filepath, format, *args, **kwargs)
         x = self._steered.named_inputs()
@@ -459,7 +475,7 @@ class Adapter(Merging):
 
     def save_own_variables(self, store: dict[str, Any]) -> None:
         super().save_own_variables(store)
-        if self._witness.changed():
+        if self._monitor.changed():
             # An error would leave half a file in the place of a good one.
             warnings.warn(f"{CHANGED}. It is saved as it is.", stacklevel=2)
         if self._steered.sites:

@@ -8,10 +8,10 @@ import keras
 import numpy as np
 
 from .._utils.files import FilePath, write_whole
-from ..layers.migration import Store, expect_older_optimizers, widened
+from ..layers.migration import Store, note_older_file, widened
+from .monitor import BaseMonitor
 from .sites import Kernel, in_format_2
 from .steered import SteeredBase
-from .witness import Witness
 
 Fingerprint: TypeAlias = Mapping[str, str]
 
@@ -63,9 +63,9 @@ class Loader(keras.Operation):
     them this object has another turn after the base's.
     """
 
-    def __init__(self, steered: SteeredBase, witness: Witness) -> None:
+    def __init__(self, steered: SteeredBase, monitor: BaseMonitor) -> None:
         super().__init__(name="loader")
-        self._steered, self._witness = steered, witness
+        self._steered, self._monitor = steered, monitor
         self._finish: Callable[[], None] | None = None
 
     def load(self, adapter: keras.Layer, store: Store, own: Fingerprint) -> None:
@@ -77,6 +77,8 @@ class Loader(keras.Operation):
                 advice = "To take the file's base, set `adapter.base.trainable = True` first. "
                 _refuse_mismatch(saved, own, "The weights", advice)
             added = [] if stamped else self._migrate(arrays, adapter)
+            if added:
+                note_older_file(adapter, store, ())
             keras.Layer.load_own_variables(adapter, arrays)
         except ValueError:
             weights = base.get_weights()
@@ -87,7 +89,7 @@ class Loader(keras.Operation):
             for kernel in added:
                 for part, value in zip(kernel.parts(), kernel.directions(), strict=True):
                     part.assign(np.ascontiguousarray(value, part.dtype))
-            self._witness.accept(saved.get("base"))
+            self._monitor.accept(saved.get("base"))
 
         self._finish = finish
 
@@ -99,7 +101,6 @@ class Loader(keras.Operation):
             return []
         arrays["0"] = widened(arrays["0"], adapter.context_kernel.shape)
         adapter.context_kernel.was_narrower = True
-        expect_older_optimizers()
         for part in self._steered.directions[len(arrays) - 1 :]:
             arrays[str(len(arrays))] = np.zeros(part.shape, part.dtype)
         return added

@@ -7,10 +7,9 @@ threads is nothing. A weight that is read in any other way is noted: it would be
 
 import contextlib
 import functools
-import inspect
 import itertools
-import sys
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -21,7 +20,7 @@ from keras import ops
 
 from .._utils.keras_private import backend_module_of, posing_as_variable, private
 from .._utils.tensors import Tensor
-from ..convert.copying import is_stock
+from . import recomputing
 from .sites import Kernel, Site
 from .views import OTHER_USE, KernelView, Unsteerable, View
 
@@ -35,25 +34,14 @@ _PLACES = {
 _FUSED = ("lstm", "gru", "bidirectional_lstm", "bidirectional_gru")
 
 
-# Each back end runs a recomputed function again later, or reuses its trace, beyond a scope's reach.
-# These are the functions to wrap for that: module, names, and the public names that they serve.
-_RECOMPUTING = {
-    "torch": ("torch.utils.checkpoint", ["checkpoint"], []),
-    "jax": ("jax._src.ad_checkpoint", ["_trace_to_jaxpr"], ["checkpoint", "remat"]),
-    "tensorflow": (
-        "tensorflow.python.ops.custom_gradient",
-        ["_eager_mode_decorator", "_graph_mode_decorator"],
-        ["recompute_grad"],
-    ),
-}
-
-
 @dataclass
 class Record:
     """One call's findings. Without `rearranging`, no view is handed out in a weight's place."""
 
     left_out: dict[Site, str] = field(default_factory=dict)
-    used: set[Site] = field(default_factory=set)
+    used: Counter[Site] = field(default_factory=Counter)
+    in_tf_function: bool = False
+    reuses_traces: bool = False
     rearranging: bool = True
     # The ids of weights that a layer may try to update in training, though it is frozen.
     frozen: set[int] = field(default_factory=set)
@@ -84,6 +72,7 @@ class Scope:
             cuts = list(itertools.accumulate(widths))[:-1]
             parts = ops.split(self.numbers, cuts, axis=1) if cuts else [self.numbers]
         self.parts = dict(zip(self.sites, parts, strict=True))
+        self.recording = recomputing.gradient_recording()
 
     def run(self, name: str, view: View, *args: Any, **kwargs: Any) -> Any:
         if not hasattr(view, name):
@@ -94,7 +83,12 @@ class Scope:
             return [self._posing(each) for each in result]
         if isinstance(result, View):
             return self._posing(result)
-        self.record.used.add(view.site)
+        if recomputing.in_other_function(result, self.numbers):
+            self.record.in_tf_function = True
+            raise ValueError(f"{recomputing.COMPILED}. Received: {view.site.layer.name}")
+        if self.recording and recomputing.gradient_recording() != self.recording:
+            raise ValueError(f"{recomputing.RECOMPUTED}. Received: {view.site.layer.name}")
+        self.record.used[view.site] += 1
         return result
 
     def _posing(self, view: View) -> keras.Variable:
@@ -165,23 +159,7 @@ def _wrappers() -> Iterator[tuple[object, str, object]]:
     yield keras.Variable, "value", property(functools.partial(_value, keras.Variable.value.fget))
     yield around(keras.Variable, "assign", _assign)
     yield around(keras.layers.SpectralNormalization, "call", _normalize)
-    backend = keras.backend.backend()
-    (home, names, served), library = _RECOMPUTING[backend], sys.modules[backend]
-    if all(hasattr(sys.modules.get(home), name) for name in names):
-        wrappers: Any = {"torch": _checkpoint, "jax": _traced_anew, "tensorflow": _recomputed}
-        yield from (around(sys.modules[home], name, wrappers[backend]) for name in names)
-    else:
-        refusal = functools.partial(_refuse_recomputing, home)
-        yield from (around(library, name, refusal) for name in served)
-    if backend == "tensorflow":
-        yield around(type(library.function(lambda: None)), "__call__", _inlined)
-
-
-def _refuse_recomputing(home: str, *args: Any, **kwargs: Any) -> None:
-    raise RuntimeError(
-        f"An adapter cannot follow a base that uses `remat` here, since `{home}` has changed. "
-        "Turn `remat` off, or upgrade dynamic-kernels."
-    )
+    yield around(private("keras.src.backend:ops"), "remat", _remat)
 
 
 def _is_frozen(variable: keras.Variable) -> bool:
@@ -226,42 +204,22 @@ def _value(stock: Callable[[keras.Variable], Tensor], variable: keras.Variable) 
     return value.value if isinstance(value, keras.Variable) else value
 
 
-def _resumable(function: Callable[..., Any]) -> tuple[Callable[..., Any], list[Tensor]]:
-    """The function in this scope whenever it runs, and the numbers to pass before its arguments."""
-    scopes = list(_scopes())[::-1]
+def _remat(stock: Callable[..., Any], function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function runs again in the backward pass, so it takes the scopes along.
 
-    def resumed(*args: Any, **kwargs: Any) -> Any:
-        inner = None
-        for scope, numbers in zip(scopes, args, strict=False):
-            inner = replace(scope, numbers=numbers, outer=inner)
-        with intercepted(inner):
-            return function(*args[len(scopes) :], **kwargs)
+    Their numbers are arguments, since TensorFlow's gradient reaches nothing else.
+    """
 
-    return resumed, [scope.numbers for scope in scopes]
+    def recomputed(*args: Any, **kwargs: Any) -> Any:
+        scopes = list(_scopes())[::-1]
 
+        def resumed(*operands: Any) -> Any:
+            inner = None
+            for scope, numbers in zip(scopes, operands, strict=False):
+                inner = replace(scope, numbers=numbers, outer=inner)
+            with intercepted(inner):
+                return function(*operands[len(scopes) :], **kwargs)
 
-def _checkpoint(stock: Callable[..., Any], function: Any, *args: Any, **kwargs: Any) -> Any:
-    resumed, numbers = _resumable(function)
-    return stock(resumed, *numbers, *args, **kwargs)
+        return stock(resumed)(*(scope.numbers for scope in scopes), *args)
 
-
-def _traced_anew(stock: Callable[..., Any], function: Any, *args: Any) -> Any:
-    return stock(functools.partial(function), *args)
-
-
-def _inlined(stock: Callable[..., Any], compiled: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A `tf.function` of the base's own would keep the first context that it was traced with."""
-    function = compiled.python_function
-    if is_stock(function) or (getattr(function, "__module__", "") or "").startswith("tensorflow"):
-        return stock(compiled, *args, **kwargs)
-    return function(*args, **kwargs)
-
-
-def _recomputed(stock: Callable[..., Any], function: Any, args: Any, kwargs: Any) -> Any:
-    """`recompute_grad` is a custom gradient, which reaches nothing but its arguments."""
-    if not getattr(function, "__qualname__", "").startswith("recompute_grad."):
-        return stock(function, args, kwargs)
-    forward = inspect.getclosurevars(function).nonlocals["f"]
-    resumed, numbers = _resumable(functools.partial(forward, **kwargs))
-    with _entered(None):
-        return keras.remat(resumed)(*numbers, *args)
+    return recomputed

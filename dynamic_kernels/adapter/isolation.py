@@ -8,16 +8,24 @@ import keras
 import numpy as np
 from keras import ops
 
-from .._utils.callers import calling_optimizer, extend
-from .._utils.keras_private import moving_average, pending_gradient, summed_over_replicas
+from .._utils.keras_private import (
+    extend,
+    is_loading,
+    moving_average,
+    pending_gradient,
+    stored,
+    summed_over_replicas,
+    trained_variables,
+)
 from .._utils.tensors import Tensor, read
 
 
 class Table(keras.Variable):
-    """Extends each optimizer that trains it, in `fit` or in a loop, and no other."""
+    """Refuses a Keras optimizer until that is attached. `check` runs at the end of each `fit`."""
 
     # Tells `SOAP` not to rotate the table, which would mix the ids' gradients.
     has_independent_rows = True
+    check: Callable[[], None]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -25,26 +33,39 @@ class Table(keras.Variable):
 
     @property
     def overwrite_with_gradient(self) -> bool:
-        """An optimizer asks this before it makes a weight's state, and before each step."""
-        # One that only hands its work to others has no state for the table.
-        optimizer = calling_optimizer()
-        if optimizer and not {"inner_optimizer", "optimizers"} & set(dir(optimizer)):
-            self.optimizers.add(optimizer)
-            extend(optimizer, "_backend_apply_gradients", _step)
-            extend(optimizer, "finalize_variable_values", _finalize)
+        """An optimizer reads this when it is built and before each step, unless it is attached."""
+        if not is_loading():
+            raise ValueError(
+                "This optimizer could change ids that are not in a batch. Right after `compile` or "
+                "`load_model`, add the line `dk.attach(model)`, and run both again. In a training "
+                "loop of your own, add `dk.attach(model, optimizer)` for a new optimizer."
+            )
         return False
 
-    def averages(self) -> list[keras.Variable]:
-        found = (moving_average(optimizer, self) for optimizer in list(self.optimizers))
-        return [average for average in found if average is not None]
+    def attach(self, optimizer: keras.Optimizer) -> None:
+        self.optimizers.add(optimizer)
+        extend(optimizer, "_overwrite_variable_with_gradient", _is_overwritten)
+        extend(optimizer, "_backend_apply_gradients", _step)
+        extend(optimizer, "finalize_variable_values", _finalize)
+        self.reset_optimizers()
 
-    def start_afresh(self) -> None:
+    def _slots(self, find: Callable[..., keras.Variable | None]) -> list[keras.Variable]:
+        training = (o for o in list(self.optimizers) if id(self) in map(id, trained_variables(o)))
+        return [slot for slot in (find(each, self) for each in training) if slot is not None]
+
+    def averages(self) -> list[keras.Variable]:
+        return self._slots(moving_average)
+
+    def reset_optimizers(self) -> None:
         """An old average, or a gradient that no update used, would move ids in the next `fit`."""
         for average in self.averages():
             average.assign(ops.copy(self.value))
-        for optimizer in list(self.optimizers):
-            if (pending := pending_gradient(optimizer, self)) is not None:
-                pending.assign(np.zeros(pending.shape, pending.dtype))
+        for pending in self._slots(pending_gradient):
+            pending.assign(np.zeros(pending.shape, pending.dtype))
+
+
+def _is_overwritten(optimizer: keras.Optimizer, stock: Callable[..., bool], variable: Any) -> bool:
+    return not isinstance(variable, Table) and stock(variable)
 
 
 def _step(
@@ -75,9 +96,13 @@ def _step(
 def _finalize(
     optimizer: keras.Optimizer, stock: Callable[..., None], var_list: Sequence[keras.Variable]
 ) -> None:
-    """Before its first step an optimizer's averages are zeros, which must replace nothing."""
+    # On JAX a failed step leaves no weights, and its own error is the one to show.
+    if any(stored(variable)[0] is None for variable in var_list):
+        return
+    # Before its first step an optimizer's averages are zeros, which must replace nothing.
     if ops.convert_to_numpy(optimizer.iterations):
         stock(var_list)
     for table in var_list:
         if isinstance(table, Table):
-            table.start_afresh()
+            table.reset_optimizers()
+            table.check()

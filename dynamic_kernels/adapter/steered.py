@@ -15,6 +15,7 @@ from .._utils.checks import listed
 from .._utils.tensors import Tensor, to_numpy
 from ..convert.copying import Copies, rebuilt
 from ..convert.walking import Values, fresh_input, paths
+from . import recomputing
 from .interception import Record, Scope, intercepted
 from .sites import Kernel, Site
 
@@ -30,6 +31,8 @@ class SteeredBase:
         self.sites: list[Site] = []
         self.left_out: dict[Site, str] = {}
         self.example: tuple[Values, Kwargs] | None = None
+        # Whether a block of the base may run from a cached trace, as under `jax.checkpoint`.
+        self._reuses_traces = True
 
     @property
     def width(self) -> int:
@@ -54,7 +57,8 @@ class SteeredBase:
         record = Record()
         if training and not self.base.trainable_weights:
             record.frozen = {id(w) for w in self.base.weights if w.name != "rnn_state"}
-        with intercepted(self._scope(numbers, record)):
+        traces = recomputing.fresh_traces() if self._reuses_traces else contextlib.nullcontext()
+        with traces, intercepted(self._scope(numbers, record)):
             yield
         if record.left_out:
             raise ValueError(
@@ -82,7 +86,7 @@ class SteeredBase:
             return
         example = keras.tree.map_structure(_symbolic, (x, kwargs or {}))
         if (record := self._traced(self.base, example)) is not None:
-            unread = dict.fromkeys(set(self.sites) - record.used, "never used")
+            unread = dict.fromkeys(set(self.sites) - set(record.used), "never used")
             reasons = unread | record.left_out
             left_out = {site: reasons[site] for site in self.sites if site in reasons}
             if len(left_out) == len(self.sites):
@@ -94,6 +98,7 @@ class SteeredBase:
                 message = f"The adapter leaves these weights out: {self._described(left_out)}"
                 warnings.warn(message, stacklevel=2)
             self.left_out = left_out
+            self._reuses_traces = record.reuses_traces
         self.example = example
 
     def _traced(self, model: keras.Layer, example: tuple[Values, Kwargs]) -> Record | None:
@@ -110,7 +115,13 @@ class SteeredBase:
             def run(x: Values, kwargs: Kwargs, batch: int = batch, record: Record = record) -> Any:
                 numbers = ops.zeros((batch, self.width), self.kernels[0].s.dtype)
                 with intercepted(self._scope(numbers, record)):
-                    return as_tensors(model(x, **kwargs))
+                    outputs = as_tensors(model(x, **kwargs))
+                    if keras.backend.backend() == "jax":
+                        # A cached trace hides some uses of the weights from a second call.
+                        uses = record.used.total()
+                        model(x, **kwargs)
+                        record.reuses_traces = record.used.total() < 2 * uses
+                return outputs
 
             def sized(x: Any, batch: int = batch, length: int = length) -> Any:
                 if not isinstance(x, keras.KerasTensor) or not x.shape:
@@ -119,9 +130,11 @@ class SteeredBase:
                 return keras.KerasTensor((first, *(n or length for n in x.shape[1:])), x.dtype)
 
             # Any fault of the base's own shows in the real call.
-            with contextlib.suppress(Exception), intercepted(None):
+            with contextlib.suppress(Exception), recomputing.fresh_traces(), intercepted(None):
                 _Traced(run).compute_output_spec(*keras.tree.map_structure(sized, example))
                 return record
+            if record.in_tf_function:
+                raise ValueError(f"{recomputing.COMPILED}. Received: {model!r}")
         return None
 
     def named_inputs(self) -> Values:

@@ -28,28 +28,20 @@ def refuse_inexact(dtype: str, count: int) -> None:
         )
     if count > {"float32": 2**24}.get(dtype, 0 if dtype.endswith("float16") else count):
         raise ValueError(
-            'Ids must reach the adapter as integers: use `dtype="int32"` for their array and '
+            'Ids must reach the adapter as integers: use `dtype="int64"` for their array and '
             f"their `keras.Input`. Received: {dtype}, which may have rounded an id to another"
         )
 
 
-def outside_ids(ids: object, count: int) -> np.ndarray | None:
-    """The ids as an array whose type can hold them, or None if the back end has them already."""
-    if ops.is_tensor(ids) or isinstance(ids, keras.KerasTensor | keras.Variable):
-        return None
-    array = np.asarray(ids)
-    refuse_inexact("string" if array.dtype.kind in "OSU" else array.dtype.name, count)
-    return array
-
-
 def exact_ids(ids: object, count: int) -> object:
     """Ids from outside the back end, which would narrow them by wrapping or rounding."""
-    if (array := outside_ids(ids, count)) is None:
+    if ops.is_tensor(ids) or isinstance(ids, keras.KerasTensor | keras.Variable):
         return ids
+    array = np.asarray(ids)
+    refuse_inexact("string" if array.dtype.kind in "OSU" else array.dtype.name, count)
     wide = array.astype("float64")
-    return np.where((abs(wide) < MOST_CONTEXTS) & (wide == wide.round()), wide, _NO_ID).astype(
-        "int32"
-    )
+    is_id = (abs(wide) < MOST_CONTEXTS) & (wide == wide.round())
+    return np.where(is_id, wide, _NO_ID).astype("int32")
 
 
 class Ids:
@@ -61,7 +53,10 @@ class Ids:
         self._held = None if held is None else ops.convert_to_tensor(held, "int32")
 
     def numbers(self, ids: Tensor, table: keras.Variable, training: bool) -> tuple[Tensor, Tensor]:
-        """The ids' rows, or zeros. Then `strays`: two counts that name an id without a row."""
+        """The ids' rows, with zeros for an unknown id, and two numbers that name such an id.
+
+        They are the highest unknown id + 1 and minus the lowest - 1, or 0 if there is none.
+        """
         if any(size != 1 for size in ids.shape[1:]):
             raise ValueError(
                 "With `num_contexts`, the context must be one id per sample, of shape (batch,) or "
@@ -83,12 +78,12 @@ class Ids:
             direct = table.value is stored(table)[0] and not training
             found = _gathered(table.value if direct else ops.reshape(table, table.shape), rows)
         beyond = ops.where(known, 0, ops.minimum(ids, MOST_CONTEXTS - 1) + 1)
-        strays = ops.max(ops.pad(ops.stack([beyond, -beyond]), ((0, 0), (0, 1))), axis=1)
-        return ops.where(known[:, None], found, ops.zeros_like(found)), strays
+        unknown = ops.max(ops.pad(ops.stack([beyond, -beyond]), ((0, 0), (0, 1))), axis=1)
+        return ops.where(known[:, None], found, ops.zeros_like(found)), unknown
 
-    def refuse_strays(self, strays: np.ndarray) -> None:
-        stray = int(strays[0]) - 1 if strays[0] else -int(strays[1]) - 1
-        name = "one that is no 32-bit integer" if stray == _NO_ID else f"id {stray}"
+    def refuse_unknown(self, unknown: np.ndarray) -> None:
+        i = int(unknown[0]) - 1 if unknown[0] else -int(unknown[1]) - 1
+        name = "one that is no 32-bit integer" if i == _NO_ID else f"id {i}"
         raise ValueError(
             f"Training needs ids {self._range()}. Nothing is learned for another, so give -1 "
             f"to a sample that belongs to no id. Received: {name}"

@@ -62,9 +62,11 @@ def _fixed(name: str, tensor: keras.KerasTensor, given: ArrayLike, single: bool)
     if tensor.dtype == "string":
         return Fixed(value)
     exact = value.astype("float64")
+    if "float" in tensor.dtype:  # NaN is a missing value, which an encoder may take
+        exact = np.where(np.isnan(exact), 0, exact)
     # A whole number may be an id, which must not turn into its neighbour.
     whole = "int" in tensor.dtype or value.dtype.kind in "iu" or (exact % 1 == 0).all()
-    if not np.isfinite(exact).all() or (whole and (value.astype(tensor.dtype) != exact).any()):
+    if not np.isfinite(exact).all() or (whole and (exact.astype(tensor.dtype) != exact).any()):
         raise ValueError(
             f"The context for input '{name}' must be finite {tensor.dtype}, which must hold a "
             f"whole number exactly. Received: {given!r}"
@@ -98,6 +100,11 @@ def fixed_context(layer_name: str, context: Fixed | keras.KerasTensor | None) ->
         raise ValueError(
             "Every input behind a dynamic layer's context must be given a value. "
             f"Received: the context of '{layer_name}' still depends on a free input"
+        )
+    if np.isnan(to_numpy(context.value).astype("float64")).any():
+        raise ValueError(
+            "The context must be finite, unless it goes through a `ContextEncoder`. "
+            f"Received: NaN in the context of '{layer_name}'"
         )
     return context.value
 

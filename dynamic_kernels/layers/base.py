@@ -18,7 +18,7 @@ from ..core.modulation import Mode, modulation_for
 from ..core.rank import derived_rank
 from ..core.updates import UPDATES, Update
 from ..orthogonal.constraint import Orthonormal
-from .migration import Store, expect_older_optimizers, with_zeros_for
+from .migration import Store, note_older_file, with_zeros_for
 from .pair import TakesContext
 
 _Part = TypeVar("_Part")
@@ -291,7 +291,7 @@ class FactoredLayer(keras.layers.Layer):
             found = (getattr(kernel, part) for kernel in self.kernels.values() for part in parts)
             absent = [weight for weight in found if weight is not None]
             if (whole := with_zeros_for(absent, self.weights, store)) is not store:
-                expect_older_optimizers(absent)
+                note_older_file(self, store, absent)
                 store = whole
         super().load_own_variables(store)
 

@@ -1,20 +1,24 @@
 """Opening weights of older formats, which lack some of the present numbers.
 
 Up to format 2 a layer had no `bias_kernel` by default, and an adapter steered fewer kinds of layer.
-Up to format 4 a recurrent layer had no ordinary kernels. Zeros give the saved model's outputs.
+Up to format 4 a recurrent layer had no ordinary kernels, and an encoder no `missing_kernel`. Zeros
+give the saved model's outputs.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import keras
 import numpy as np
 
-from .._utils.callers import callers, extend
-from .._utils.keras_private import slots_of, sublayers
+from .._utils.keras_private import extend, has_optimizer_state, slots_of
 
 # The arrays of one layer or optimizer in a file, under the keys "0", "1" and so on.
 Store: TypeAlias = Mapping[str, Any]
+# The layers whose optimizer accepts older state.
+_attached: weakref.WeakSet[keras.Layer] = weakref.WeakSet()
 
 
 def with_zeros_for(
@@ -38,26 +42,27 @@ def widened(saved: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     return np.pad(saved, [*[(0, 0)] * (saved.ndim - 1), (0, shape[-1] - saved.shape[-1])])
 
 
-def _was_absent(weight: keras.Variable) -> bool:
-    return getattr(weight, "was_absent", False)
-
-
-def expect_older_optimizers(absent: Sequence[keras.Variable] = ()) -> None:
-    """Keras would drop all of an optimizer's saved state for lack of those few arrays."""
-    # Keras loads a model's layers before its optimizer.
+def note_older_file(layer: keras.Layer, store: Store, absent: Iterable[keras.Variable]) -> None:
+    """Mark the weights that the file lacks, for the optimizer, which Keras loads next."""
     for weight in absent:
         weight.was_absent = True
-    for model, *_ in callers(keras.Model, "load_weights"):
-        found = [getattr(layer, "optimizer", None) for layer in (model, *sublayers(model, True))]
-        for each in found:
-            if isinstance(each, keras.Optimizer):
-                extend(each, "load_own_variables", _load_older)
-                found += [getattr(each, "inner_optimizer", None), *getattr(each, "optimizers", ())]
+    if layer not in _attached and has_optimizer_state(store):
+        warnings.warn(
+            "This file is from an earlier release. Its weights load, but to restore the "
+            "optimizer's state too, call `dk.attach(model)` before `model.load_weights(path)`.",
+            stacklevel=2,
+        )
+
+
+def accept_older_state(optimizer: keras.Optimizer, layers: Iterable[keras.Layer]) -> None:
+    """Keras would drop all of an optimizer's saved state for lack of a few arrays."""
+    _attached.update(layers)
+    extend(optimizer, "load_own_variables", _load_older)
 
 
 def _load_older(optimizer: keras.Optimizer, stock: Callable[..., None], store: Store) -> None:
-    if len(store.keys()) < len(optimizer.variables):
-        store = with_zeros_for(slots_of(optimizer, _was_absent), optimizer.variables, store)
+    absent = slots_of(optimizer, lambda weight: getattr(weight, "was_absent", False))
+    store = with_zeros_for(absent, optimizer.variables, store)
     narrow = slots_of(optimizer, lambda weight: getattr(weight, "was_narrower", False))
     if narrow and len(store.keys()) == len(optimizer.variables):
         store = {

@@ -66,9 +66,12 @@ class TakesContext(keras.layers.Layer):
 
 
 class Merging(keras.Model):
-    """An `Adapter`, as the conversions know it: `merged` gives its `base` in one context."""
+    """An `Adapter`, as the code below it knows it: `merged` gives its `base` in one context."""
 
     takes_context = True
+
+    def _attach(self, optimizer: keras.Optimizer) -> None:
+        raise NotImplementedError
 
     def _for_base(self, kwargs: Kwargs) -> Kwargs:
         """The base's keyword arguments: a mask goes along if x has one, and the base takes it."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -11,21 +11,21 @@ from numpy.typing import ArrayLike
 
 from .._utils import checks
 from .._utils.aliases import Config, Sizes
-from .._utils.keras_private import in_stateless_scope, is_eager, value_outside_traces
+from .._utils.keras_private import value_outside_traces
 from .._utils.registration import register
-from .._utils.tensors import Shape, Tensor, as_rows, read, to_numpy
-from ..layers.migration import Store
+from .._utils.scaling import ROUNDING
+from .._utils.tensors import Shape, Tensor, read, to_numpy, upstream_of
+from ..layers.migration import Store, note_older_file
 from . import ranges
-from .ranges import ROWS, Ranges
 
-FASTEST, SLOWEST_PACE = 3.0, 0.08
-# Where training shows the contexts only batch by batch, there are taken to be this many.
+HIGHEST_FREQUENCY, LOWEST_FREQUENCY_SCALE = 3.0, 0.08
+# Stands for the number of different contexts where that is unknown.
 MANY = 10_000
 
 
-def _pace(contexts: int, columns: int) -> float:
-    """Quick sines need contexts close together, or they swing freely between them."""
-    return float(np.clip(contexts / 100 * 6.0 ** (1 - columns), SLOWEST_PACE, 1))
+def _frequency_scale(contexts: int, columns: int) -> float:
+    """Fast sines need contexts that lie close together, or they swing freely between them."""
+    return float(np.clip(contexts / 100 * 6.0 ** (1 - columns), LOWEST_FREQUENCY_SCALE, 1))
 
 
 @register
@@ -35,9 +35,12 @@ class ContextEncoder(keras.layers.Layer):
     It maps each column's range to -1 to 1, passes that through dense layers with a sine as their
     activation, and ends with a linear layer. So its output is bounded, whatever the context.
 
-    A column gets its range once, and keeps it. The `fit` of a `dk.Sequential` or `DynamicMLP`
-    takes it from all the data. In any other model the first few hundred training rows give it,
-    unless you call `adapt`. A column that is constant is ignored, until training varies it.
+    Call `adapt` to find the ranges, as for `keras.layers.Normalization`. The `fit` of a
+    `dk.Sequential` or `DynamicMLP` does that for you. Training is refused until then. A column that
+    was constant is ignored, until a later `fit` of one of those models varies it.
+
+    NaN means a missing value. It starts out as the middle of its column's range, and training
+    learns what its absence means.
 
     Args:
         units: The width of the output.
@@ -75,30 +78,34 @@ class ContextEncoder(keras.layers.Layer):
         self.hidden = checks.whole_numbers("hidden", hidden)
         self.frequency = checks.positive_or_none("frequency", frequency)
         self.supports_masking = True
-        self._watching = True
+        self.learns_missing = True
+        self._is_adapted = False
 
     def build(self, input_shape: Shape) -> None:
         width = checks.known_width("context", input_shape)
-        # `told` is 1 once `training=True` has said which contexts are for training, and 2 once
-        # `adapt` or `fit` has.
-        self.low, self.high, self.rows, self.pace, self.told = (
+        self.missing_kernel = self.add_weight(
+            (width, (*self.hidden, self.units)[0]),
+            "zeros",
+            trainable=self.learns_missing,
+            autocast=False,
+            name="missing_kernel",
+        )
+        self.low, self.high, self.has_range, self.frequency_scale = (
             self.add_weight(
                 name=name,
                 shape=shape,
                 initializer=keras.initializers.Constant(start),
                 trainable=False,
                 autocast=False,
-                aggregation="only_first_replica",
             )
             for name, shape, start in (
                 ("low", (width,), 0),
                 ("high", (width,), 0),
-                ("rows", (width,), 0),
-                ("pace", (), 1 if self.frequency else _pace(MANY, width)),
-                ("told", (), 0),
+                ("has_range", (width,), 0),
+                ("frequency_scale", (), 1 if self.frequency else _frequency_scale(MANY, width)),
             )
         )
-        fastest = (self.frequency or FASTEST) / math.sqrt(width)
+        fastest = (self.frequency or HIGHEST_FREQUENCY) / math.sqrt(width)
         options = {
             "kernel_initializer": keras.initializers.RandomUniform(-fastest, fastest),
             "bias_initializer": keras.initializers.RandomUniform(-math.pi, math.pi),
@@ -111,37 +118,61 @@ class ContextEncoder(keras.layers.Layer):
             self.stack.append(layer)
             width, options = units, {}
 
-    def adapt(self, data: ArrayLike | Iterable[Tensor]) -> None:
-        """Fix each column's range anew, from an array of contexts or from batches of them."""
+    def adapt(self, data: ArrayLike | Iterable[Tensor], mask: ArrayLike | None = None) -> None:
+        """Find each column's range anew. Missing values and masked steps do not count.
+
+        Args:
+            data: An array of contexts, or batches of them. Two rows may give the lowest and the
+                highest values. A tensor from `keras.layers.Masking` brings its own mask.
+            mask: For an array of padded sequences: False at each step that is padding.
+        """
         whole = hasattr(data, "shape") or isinstance(data, list | tuple)
-        self._take([data] if whole else data, self.variable_dtype, anew=True)  # type: ignore
+        if mask is not None and not whole:
+            raise ValueError("`mask` needs `data` as one array. Received: batches")
+        batches: Any = [data] if whole else data
+        rows = (ranges.unpadded_rows(batch, mask) for batch in batches)
+        self._set_ranges(rows, self.variable_dtype, anew=True)
 
-    def before_fit(self, batches: Iterable[Tensor]) -> None:
+    def before_fit(self, rows: Iterable[np.ndarray]) -> None:
         """Give a range to each column that has none. `fit` rounds its data to `floatx`."""
-        if not self.built or (to_numpy(self.rows) < ROWS).any():
-            self._take(batches, min(self.variable_dtype, keras.config.floatx()), anew=False)
+        if not self.built or (to_numpy(self.low) == to_numpy(self.high)).any():
+            dtype = min(self.variable_dtype, keras.config.floatx())
+            self._set_ranges(rows, dtype, anew=not self.is_adapted())
 
-    def _take(self, batches: Iterable[Tensor], dtype: str, anew: bool) -> None:
-        low, high, count = ranges.of_batches(batches, dtype)
+    def _set_ranges(self, rows: Iterable[np.ndarray], dtype: str, anew: bool) -> None:
+        low, high, count = ranges.of_batches(rows, dtype)
         if not self.built:
             self.build((None, len(low)))
         self._checked_width((None, len(low)))
-        old_low, old_high, rows = (to_numpy(each) for each in (self.low, self.high, self.rows))
-        if not anew and (rows >= ROWS).any():
-            # As in `ranges.widened`, a column that begins to vary late keeps its centre.
-            centre = (old_low + old_high) / 2
-            reach = np.maximum(high - centre, centre - low)
-            late = (rows < ROWS) & (reach > ranges.ROUNDING * np.abs(centre))
-            low = np.where(late, centre - reach, old_low)
-            high = np.where(late, centre + reach, old_high)
+        old_low, old_high, had_range = map(to_numpy, (self.low, self.high, self.has_range))
+        if not anew and (old_high > old_low).any():
+            # A column that begins to vary keeps its centre, and so what the model learned there.
+            reach = np.fmax(high - old_low, old_low - low)
+            begins = (old_low == old_high) & (reach > ROUNDING * np.abs(old_low))
+            low = np.where(had_range, old_low - np.where(begins, reach, 0), low)
+            high = np.where(had_range, old_high + np.where(begins, reach, 0), high)
         elif not self.frequency:
-            # Two rows are a range's ends, rather than the contexts themselves.
-            self.pace.assign(_pace(count if count > 2 else MANY, int(np.sum(high > low))))
-        self.low.assign(low)
-        self.high.assign(high)
-        self.rows.assign(np.where(high > low, ROWS, 1))
-        self.told.assign(2)
-        self._watching = False
+            # Two rows may be just the lowest and highest values of many contexts.
+            count = count if count > 2 else MANY
+            self.frequency_scale.assign(_frequency_scale(count, int(np.sum(high > low))))
+        self.has_range.assign(np.isfinite(low).astype(had_range.dtype))
+        self.low.assign(np.nan_to_num(low))
+        self.high.assign(np.nan_to_num(high))
+        self._is_adapted = True
+
+    def is_adapted(self) -> bool:
+        # The range may also have come with `set_weights`.
+        if self.built and not self._is_adapted:
+            self._is_adapted = bool(np.any(value_outside_traces(self.has_range)))
+        return self._is_adapted
+
+    def require_adapted(self) -> None:
+        if not self.is_adapted():
+            raise ValueError(
+                f"The `ContextEncoder` '{self.name}' cannot train before it knows the contexts' "
+                "range. Add the line `encoder.adapt(contexts)`, and run the lines that build "
+                "and compile the model again."
+            )
 
     def _checked_width(self, shape: Shape) -> int:
         return checks.known_width("context", shape, self.low.shape[0] if self.built else None)
@@ -150,68 +181,48 @@ class ContextEncoder(keras.layers.Layer):
         self._checked_width(input_shape)
         return (*input_shape[:-1], self.units)
 
-    def call(
-        self, inputs: Tensor, mask: Tensor | None = None, training: bool | None = None
-    ) -> Tensor:
+    def call(self, inputs: Tensor, mask: Tensor = None, training: bool | None = None) -> Tensor:
         self._checked_width(tuple(inputs.shape))
+        if training:
+            self.require_adapted()
+        low, high, scale = map(read, (self.low, self.high, self.frequency_scale))
         context = ops.cast(ops.convert_to_tensor(inputs, sparse=False), self.variable_dtype)
-        known, told = Ranges(*map(read, (self.low, self.high, self.rows))), read(self.told)
-        if training or (training is None and self._may_train_untold()):
-            counts = ops.ones_like(context, "bool")
-            if mask is not None:
-                counts = ops.logical_and(counts, ops.expand_dims(mask, -1))
-            if training:
-                self.told.assign(told := ops.maximum(told, 1))
-                # After that, another fixed value in a constant column is no sign that it varies.
-                differs = ops.any(ops.not_equal(as_rows(context), as_rows(context)[:1]), axis=0)
-                settled = ops.logical_and(told > 1, ops.equal(known.low, known.high))
-                counts = ops.logical_and(counts, ops.logical_or(differs, ops.logical_not(settled)))
-            else:
-                counts = ops.logical_and(counts, self._trains_untold())
-            known = ranges.widened(known, as_rows(ops.stop_gradient(context)), as_rows(counts))
-            for variable, value in zip((self.low, self.high, self.rows), known, strict=True):
-                variable.assign(value)
-        h, first, pace = (
-            ranges.scaled(known, context, ops.minimum(told, 1)),
-            self.stack[0],
-            read(self.pace),
-        )
-        if self.frequency or not self.hidden:
-            h = first(h)
-        else:
-            quarter = ops.arange(first.units) < first.units // 4
-            h = pace * ops.where(quarter, first(ranges.bent(known, context, h, pace < 1)), first(h))
+        missing = ops.isnan(context)
+        context = ops.where(missing, (low + high) / 2, context)
+        linear, first = ranges.scaled(context, low, high, read(self.has_range)), self.stack[0]
+        h = first(linear)
+        if self.hidden and not self.frequency:
+            logarithmic = ranges.log_scaled(context, low, high, linear, scale < 1)
+            h = scale * ops.where(ops.arange(first.units) < first.units // 4, first(logarithmic), h)
+        kernel = read(self.missing_kernel)
+        if not self.is_adapted() and training is None:
+            kernel = self._refusing_gradient(kernel)
+        h = h + ops.matmul(ops.cast(missing, h.dtype), kernel)
         for layer in self.stack[1:]:
             h = layer(ops.sin(h))
         return ops.cast(h, self.compute_dtype)
 
-    def _trains_untold(self) -> Tensor:
-        """A model whose `call` takes no `training` shows that it trains by moving a zero bias."""
-        moved = ops.any(ops.not_equal(read(self.stack[-1].bias), 0)) if self.trainable else True
-        unsettled = ops.logical_and(read(self.told) < 1, ops.all(read(self.rows) < ROWS))
-        return ops.logical_and(unsettled, moved)
+    def _refusing_gradient(self, weight: Tensor) -> Tensor:
+        """Many models and loops never pass `training`, but all need their weights' gradient."""
 
-    def _may_train_untold(self) -> bool:
-        """False wherever that is sure, so that a call to transform or export assigns nothing."""
-        if keras.backend.backend() == "jax":
-            return in_stateless_scope()
-        if self._watching:
-            told, rows = value_outside_traces(self.told), value_outside_traces(self.rows)
-            if told is None or rows is None:
-                return keras.backend.backend() == "tensorflow"
-            self._watching = not told and bool((rows < ROWS).all())
-        return self._watching and (not is_eager() or bool(self._trains_untold()))
+        @ops.custom_gradient
+        def identity(x: Tensor) -> tuple[Tensor, Any]:
+            def gradient(*args: Tensor, upstream: Tensor | None = None) -> Tensor:
+                self.require_adapted()
+                return upstream_of(args, upstream)
+
+            return ops.copy(x), gradient
+
+        return identity(weight)
 
     def load_own_variables(self, store: Store) -> None:
-        self._watching = True
-        if len(store.keys()) == 3:
-            # Format 3 had the ends alone, and only centred a column that was constant or unseen.
-            low, high = (np.asarray(store[key]) for key in "01")
-            centre, free = (low + high) / 2, high > low
-            ends = np.where(free, [low, high], [centre - 1, centre + 1])
-            rows = np.where(free, ROWS, low == high).astype(low.dtype)
-            store = dict(zip("01234", [*ends, rows, *np.ones(2, low.dtype)], strict=True))
-        super().load_own_variables(store)
+        arrays = [np.asarray(store[str(i)]) for i in range(len(store.keys()))]
+        if arrays and arrays[0].ndim == 1:
+            arrays = [np.zeros(self.missing_kernel.shape), *_from_older_format(*arrays)]
+            if self.learns_missing:
+                note_older_file(self, store, [self.missing_kernel])
+        super().load_own_variables({str(i): array for i, array in enumerate(arrays)})
+        self._is_adapted = bool(arrays[3].any())
 
     def get_config(self) -> Config:
         return {
@@ -219,4 +230,23 @@ class ContextEncoder(keras.layers.Layer):
             "units": self.units,
             "hidden": list(self.hidden),
             "frequency": self.frequency,
+            "learns_missing": self.learns_missing,
         }
+
+    @classmethod
+    def from_config(cls, config: Config) -> Self:
+        encoder = cls(**{name: value for name, value in config.items() if name != "learns_missing"})
+        # The optimizer in a file of format 3 or 4 has no state for `missing_kernel`.
+        encoder.learns_missing = config.get("learns_missing", False)
+        return encoder
+
+
+def _from_older_format(low: np.ndarray, high: np.ndarray, *rest: np.ndarray) -> list[np.ndarray]:
+    """`low`, `high`, `has_range` and `frequency_scale`."""
+    if len(rest) == 1:
+        # Format 3 only centred a column that was constant or unseen.
+        centre, ones = (low + high) / 2, np.ones_like(low)
+        return [*np.where(high > low, [low, high], [centre - 1, centre + 1]), ones, np.ones(())]
+    # Format 4 ignored constant columns only once `adapt`, `fit` or `training=True` had been used.
+    _, scale, was_trained = rest
+    return [low, high, ((high > low) | (was_trained > 0)).astype(low.dtype), scale]

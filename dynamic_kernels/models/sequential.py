@@ -2,20 +2,23 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import keras
 import numpy as np
 
 from .._utils.aliases import Config, Masks
-from .._utils.keras_private import sublayers
+from .._utils.keras_private import mask_of, sublayers
 from .._utils.registration import register
 from .._utils.tensors import Shape, Tensor
 from ..layers.attention import DynamicMultiHeadAttention
 from ..layers.pair import is_pair, require_a_pair, split
+from .attachment import SelfAttaching
 from .encoder import ContextEncoder
+from .ranges import unpadded_rows
 
+_ROWS_AT_ONCE = 256
 _READ_IDS = (
     keras.layers.CategoryEncoding,
     keras.layers.Embedding,
@@ -34,7 +37,7 @@ def _on_floats(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @register
-class Sequential(keras.Model):
+class Sequential(SelfAttaching):
     """A stack of layers, called on `[x, c]`, that hands the context to each layer that takes one.
 
     Those are this package's dynamic layers, `FiLM`, `Adapter` and `Sequential` itself, and any
@@ -102,7 +105,7 @@ class Sequential(keras.Model):
     def _with_floats(self, inputs: Any) -> Any:
         """Keras would cut a context of 64-bit integers, such as milliseconds, to 32 bits on JAX."""
         inputs = _as_pair(inputs)
-        if isinstance(self.encoder, ContextEncoder) and is_pair(inputs):
+        if self._encoders() and is_pair(inputs):
             x, context = inputs
             if isinstance(context, np.ndarray) or hasattr(context, "iloc"):
                 values = np.asarray(context)
@@ -120,12 +123,44 @@ class Sequential(keras.Model):
         x = self._with_floats(x)
         if isinstance(held_out := kwargs.get("validation_data"), list | tuple):
             kwargs["validation_data"] = self._with_floats(held_out[0]), *held_out[1:]
-        if isinstance(self.encoder, ContextEncoder):
-            if is_pair(x):
-                self.encoder.before_fit([x[1]])
-            elif _is_finite(x):
-                self.encoder.before_fit(split(self, _as_pair(batch[0]))[1] for batch in x)
+        for encoder in self._encoders():
+            if is_pair(x) or _is_finite(x):
+                encoder.before_fit(self._context_rows([(x,)] if is_pair(x) else x))
+            encoder.require_adapted()
         return super().fit(x, *args, **kwargs)
+
+    def _encoders(self) -> list[ContextEncoder]:
+        """Those that get this model's context as it is."""
+        if self.encoder is not None:
+            return [self.encoder] if isinstance(self.encoder, ContextEncoder) else []
+        return [
+            e for inner in self.stack if isinstance(inner, Sequential) for e in inner._encoders()
+        ]
+
+    def _context_rows(self, batches: Iterable[Any]) -> Iterator[np.ndarray]:
+        """The contexts of these batches, without the steps where x is padding."""
+        masked = True
+        for batch in batches:
+            x, context = split(self, _as_pair(batch[0]))
+            if not masked or np.ndim(context) < 3 or np.shape(context)[1] == 1:
+                yield unpadded_rows(context)
+                continue
+            for start in range(0, len(context), _ROWS_AT_ONCE):
+                rows = slice(start, start + _ROWS_AT_ONCE)
+                mask = self._padding_mask(x[rows]) if masked and hasattr(x, "shape") else None
+                masked = mask is not None and tuple(mask.shape) == np.shape(context[rows])[:-1]
+                yield unpadded_rows(context[rows], mask if masked else None)
+
+    def _padding_mask(self, h: Tensor) -> Tensor | None:
+        """The first mask that a layer makes, before any layer takes the context."""
+        for layer in self.stack:
+            if isinstance(layer, Sequential):
+                return layer._padding_mask(h)
+            if _takes_context(layer) or getattr(layer, "stateful", False):
+                break
+            if (mask := mask_of(h := layer(h))) is not None:
+                return mask
+        return None
 
     def _dtype_for(self, given: Tensor) -> str:
         if getattr(given.dtype, "kind", None) in ("U", "S", "O"):

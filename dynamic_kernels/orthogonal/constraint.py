@@ -1,12 +1,13 @@
 """Holding a factor orthonormal: for the SVD optimizers, or as a constraint under any."""
 
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from typing import TypeAlias
 
 import keras
 import numpy as np
 from keras import ops
 
-from .._utils.callers import calling_optimizer
 from .._utils.keras_private import moving_average
 from .._utils.tensors import Tensor, on_accelerator, read
 from .manifold import is_wide, project
@@ -29,6 +30,11 @@ _SMALL_ERROR = 0.015
 # step that stretches a factor threefold.
 _STOCK_PASSES, _RELAXED_PASSES = 4, 3
 
+# Gives whether a large factor is due for a probe, and the learning rate.
+Schedule: TypeAlias = Callable[[], tuple[Tensor, Tensor]]
+# Set by an SVD optimizer for the length of its step. Keras hands a constraint only the weight.
+probe_schedule: ContextVar[Schedule | None] = ContextVar("probe_schedule", default=None)
+
 
 class Orthonormal(keras.constraints.Constraint):
     """A factor's attribute `manifold`. With `orthogonal=True` it is its constraint as well."""
@@ -47,18 +53,17 @@ class Orthonormal(keras.constraints.Constraint):
         return project(read(variable), ops.cast(gradient, variable.dtype))
 
     def __call__(self, variable: Tensor) -> Tensor:
-        return after_step(variable, calling_optimizer())
+        return _retracted(read(variable), probe_schedule.get())
 
 
-def after_step(factor: Tensor, optimizer: keras.Optimizer | None) -> Tensor:
-    """The retracted factor. Its moving average, which would shrink, is retracted in place."""
-    schedule = getattr(optimizer, "_probe_schedule", None)
-    if (average := moving_average(optimizer, factor)) is not None:
-        average.assign(_retracted(read(average), schedule))
-    return _retracted(read(factor), schedule)
+def retract_averages(optimizer: keras.Optimizer, factors: Iterable[keras.Variable]) -> None:
+    """A moving average of orthonormal matrices would shrink."""
+    for factor in factors:
+        if (average := moving_average(optimizer, factor)) is not None:
+            average.assign(factor.manifold(average))
 
 
-def _retracted(factor: Tensor, schedule: Callable[[], tuple[Tensor, Tensor]] | None) -> Tensor:
+def _retracted(factor: Tensor, schedule: Schedule | None) -> Tensor:
     """A small factor is retracted at every step, and on a CPU a large one only when it must be."""
     if on_accelerator():
         for _ in range(_STOCK_PASSES if schedule is None else _RELAXED_PASSES):

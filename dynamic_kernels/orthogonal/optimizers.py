@@ -17,7 +17,7 @@ from .._utils.keras_private import (
 )
 from .._utils.registration import register
 from .._utils.tensors import Tensor, read
-from .constraint import after_step, is_factor, restore
+from .constraint import is_factor, probe_schedule, restore, retract_averages
 from .inspection import error_of
 from .manifold import cayley_change
 
@@ -30,7 +30,7 @@ _MOST_STEPS_BETWEEN_PROBES = 10
 _CALM_ADAM_RATE = 0.001
 
 
-class _Retracting(keras.optimizers.Optimizer):
+class Retracting(keras.optimizers.Optimizer):
     """Comes before a stock optimizer among a class's bases, and adds the care of factors."""
 
     _stock: type
@@ -69,13 +69,17 @@ class _Retracting(keras.optimizers.Optimizer):
             if gradient is not None and is_factor(variable):
                 grads[place] = variable.manifold.usable(gradient, variable)
                 factors.append(variable)
-        super().apply(grads, given)
-        for factor in factors:
-            if factor.constraint is not factor.manifold:
-                factor.assign(after_step(factor, self))
+        token = probe_schedule.set(self._probe_schedule)
+        try:
+            super().apply(grads, given)
+            retract_averages(self, factors)
+            for factor in factors:
+                if factor.constraint is not factor.manifold:
+                    factor.assign(factor.manifold(factor))
+        finally:
+            probe_schedule.reset(token)
 
     def _probe_schedule(self) -> tuple[Tensor, Tensor]:
-        """Whether a large factor is due for a probe, and the learning rate."""
         step, rate = read(self.iterations), self.learning_rate
         period = ops.cast(self._steps_between_probes(rate), step.dtype)
         return ops.equal(ops.mod(step, period), 0), rate
@@ -84,7 +88,7 @@ class _Retracting(keras.optimizers.Optimizer):
         return _MOST_STEPS_BETWEEN_PROBES
 
     def _backend_update_step(self, *arguments: Any) -> None:
-        plain = self.retraction == "lazy" and type(self).update_step is _Retracting.update_step
+        plain = self.retraction == "lazy" and type(self).update_step is Retracting.update_step
         if plain and keras.backend.backend() == "torch" and (fused := fused_update(self._stock)):
             fused(self, *arguments)
         else:
@@ -113,7 +117,7 @@ class _Retracting(keras.optimizers.Optimizer):
 
 
 @register
-class SVDAdam(_Retracting, keras.optimizers.Adam):
+class SVDAdam(Retracting, keras.optimizers.Adam):
     """Adam that keeps the factors orthonormal, unless their layer has `orthogonal=False`.
 
     `orthogonality_error` stays within 0.1 during training and is below 0.001 when `fit` returns.
@@ -151,7 +155,7 @@ class SVDAdam(_Retracting, keras.optimizers.Adam):
 
 
 @register
-class SVDSGD(_Retracting, keras.optimizers.SGD):
+class SVDSGD(Retracting, keras.optimizers.SGD):
     """SGD that keeps the factors orthonormal, unless their layer has `orthogonal=False`.
 
     `orthogonality_error` stays within 0.1 during training and is below 0.001 when `fit` returns.

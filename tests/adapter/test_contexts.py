@@ -73,24 +73,53 @@ def test_ids_past_the_reach_of_float32():
         adapter([x, np.array([0, last], "float32")])
 
 
-def test_an_id_that_would_wrap_on_its_way_into_a_model_is_refused():
-    adapter, ids = adapted(stack()), np.array([0, 2**32 + 1, 0, 0])
-    inputs = [keras.Input((5,)), keras.Input((), dtype="int32")]
-    for name in ("__call__", "predict", "predict_on_batch"):
-        model = keras.Model(inputs, adapter(inputs))
-        if (name, keras.backend.backend()) == ("predict_on_batch", "torch"):
-            model.predict_on_batch([X, IDS])  # before the adapter meets it, it has cut the ids
-        for _ in ("before compiling", "after"):
-            with pytest.raises(ValueError, match="fit in 32 bits.*4294967297"):
-                getattr(model, name)([X, ids])
-            getattr(model, name)([X, IDS])
-    with pytest.raises(ValueError, match="exactly.*4294967297"):
+WIDE = np.array([2**32 + 1, 1, -(2**32) + 1, 2**40])
+
+
+def test_an_id_of_64_bits_never_turns_into_another_in_the_adapters_own_methods():
+    adapter, y = adapted(stack()), normal(4, 3)
+    expected = adapter([X, np.array([-1, 1, -1, -1])])
+    assert_close(adapter.predict([X, WIDE], verbose=0), expected)
+    assert_close(adapter.predict_on_batch([X, WIDE]), expected)
+    adapter.compile("sgd", "mse")
+    with pytest.raises(ValueError, match="no 32-bit integer"):
+        adapter.fit([X, np.full(4, WIDE[0])], y, verbose=0)
+    assert_close(adapter([X, WIDE]), expected, 0)
+
+
+@pytest.mark.backend("tensorflow", "torch")  # JAX has no integers of 64 bits by default
+@pytest.mark.parametrize("source", ["arrays", "tf.data", "PyDataset"])
+def test_nor_in_a_model_with_an_input_of_64_bits(source):
+    adapter, y = adapted(stack()), normal(4, 3)
+    inputs = [keras.Input((5,)), keras.Input((), dtype="int64")]
+    model, expected = keras.Model(inputs, adapter(inputs)), adapter([X, np.array([-1, 1, -1, -1])])
+
+    def data(ids):
+        class Batches(keras.utils.PyDataset):
+            def __len__(self):
+                return 1
+
+            def __getitem__(self, index):
+                return (X, ids), y
+
+        if source == "tf.data":
+            return [pytest.importorskip("tensorflow").data.Dataset.from_tensors(((X, ids), y))]
+        return [[X, ids], y] if source == "arrays" else [Batches()]
+
+    for each in (adapter, model):
+        assert_close(each.predict(data(WIDE)[0], verbose=0), expected)
+        each.compile("sgd", "mse")
+        dk.attach(each)
+        with pytest.raises(ValueError, match="no 32-bit integer"):
+            each.fit(*data(np.full(4, WIDE[0])), shuffle=False, verbose=0)
+        assert_close(each([X, WIDE]), expected, 0)
+    with pytest.raises(ValueError, match="4294967297"):
         dk.specialize(model, 2**32 + 1)
 
 
 @pytest.mark.parametrize("stray, named", [(3, "id 3"), (-2, "id -2"), (0.5, "no 32-bit integer")])
 def test_training_on_an_unknown_id_is_refused_by_the_end_of_the_epoch(stray, named):
-    model, y, epochs = Wrapper(by_id()), normal(4, 3), []
+    model, y, epochs = by_id(), normal(4, 3), []
     model.compile("adam", "mse")
     counter = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: epochs.append(1))
     bad = [X, np.array([0, stray, 1, -1], "float32")]
@@ -101,6 +130,21 @@ def test_training_on_an_unknown_id_is_refused_by_the_end_of_the_epoch(stray, nam
     assert not epochs
     model.fit([X, IDS - 1], y, validation_data=(bad, y), callbacks=[counter], verbose=0)
     assert epochs == [1]
+
+
+def test_in_another_model_by_the_end_of_fit_or_with_the_callback():
+    inputs, bad = [keras.Input((5,)), keras.Input(())], ([X, IDS + 1], normal(4, 3))
+    model = keras.Model(inputs, by_id()(inputs))
+    model.compile("adam", "mse")
+    dk.attach(model)
+    for callbacks, steps in (([dk.AdapterCheck()], 1), ([], 4)):
+        with pytest.raises(ValueError, match="id 3"):
+            model.fit(*bad, epochs=3, callbacks=callbacks, verbose=0)
+        assert int(model.optimizer.iterations.numpy()) == steps
+    model = Wrapper(by_id())
+    model.compile("adam", "mse")
+    with pytest.raises(ValueError, match="training=None"):
+        dk.attach(model)
 
 
 @pytest.mark.backend("tensorflow")

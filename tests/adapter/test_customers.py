@@ -37,6 +37,8 @@ def assert_ids_stay_apart(optimizer, around=lambda adapter: adapter):
     weights = adapter.base.get_weights()
     model = around(adapter)
     model.compile(optimizer, "mse")
+    if model is not adapter:
+        dk.attach(model)
     # The id -1 must not reach row 0, which the lookup reads in its place.
     for ids in ([1, 1, -1, 1], [2, 3, 2, 3], [3, -1, 3, 3]):
         table = adapter.context_kernel.numpy()
@@ -53,22 +55,53 @@ def test_training_some_ids_leaves_every_other_bit_as_it_was(name):
 
 
 def inside_a_model(adapter):
-    inputs = [keras.Input((5,)), keras.Input((), dtype="int32")]
+    inputs = [keras.Input((5,)), keras.Input((), dtype="int64")]
     return keras.Model(inputs, adapter(inputs))
 
 
-@pytest.mark.parametrize("name", ["decay", "accumulating"])
+@pytest.mark.parametrize("name", ["decay", "accumulating", "scaled"])
 def test_also_inside_another_model(name):
     assert_ids_stay_apart(OPTIMIZERS[name](), inside_a_model)
 
 
 @pytest.mark.parametrize("name", ["momentum", "decay", "average"])
 def test_also_under_an_optimizer_that_no_model_knows(name):
-    table, optimizer = adapted(stack()).context_kernel, OPTIMIZERS[name]()
+    dk.attach(adapter := adapted(stack()), optimizer := OPTIMIZERS[name]())
+    table = adapter.context_kernel
     for row in (0, 1, 2):
         before = table.numpy()
         optimizer.apply([gradient_of(row)], [table])
         assert (table.numpy() != before).any(axis=1).tolist() == [i == row for i in range(3)]
+
+
+def test_any_other_optimizer_is_refused_and_nothing_is_lost(tmp_path):
+    model, data = inside_a_model(adapted(stack())), ([X, np.zeros(4)], Y)
+    weights = model.get_weights()
+    for _ in ("the first optimizer", "and a new one"):
+        model.compile(OPTIMIZERS["decay"](), "mse")
+        with pytest.raises(ValueError, match=r"dk.attach\(model\)"):
+            model.fit(*data, verbose=0)
+        assert_close(model.get_weights(), weights, 0)
+        model.compile(OPTIMIZERS["decay"](), "mse")
+        dk.attach(model)
+    model.fit(*data, verbose=0)
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    with pytest.raises(ValueError, match=r"dk.attach\(model\)"):
+        loaded.train_on_batch(*data)
+    assert_close(loaded.get_weights(), model.get_weights(), 0)
+    with pytest.raises(ValueError, match=r"dk.attach\(model, optimizer\)"):
+        optimizers.SGD().apply([gradient_of(0)], model.trainable_weights)
+    with pytest.raises(ValueError, match="compile the model first"):
+        dk.attach(stack())
+
+
+def test_our_own_stack_needs_no_line():
+    adapter = adapted(stack())
+    model, table = dk.Sequential([adapter]), adapter.context_kernel.numpy()
+    model.compile(OPTIMIZERS["decay"](), "mse")
+    model.fit([X, np.ones(4, "int32")], Y, verbose=0)
+    assert (adapter.context_kernel.numpy() != table).any(axis=1).tolist() == [False, True, False]
 
 
 def gradient_of(row):
@@ -79,6 +112,7 @@ def gradient_of(row):
 def test_a_moving_average_starts_from_the_numbers_just_loaded(way, tmp_path):
     model = inside_a_model(dk.Adapter(stack(), num_contexts=3))
     model.compile(optimizers.Adam(1e-4, use_ema=True), "mse")
+    dk.attach(model)
     model.fit([X, np.zeros(4)], Y, verbose=0)
     if way == "reloaded":
         model.save(tmp_path / "model.keras")
@@ -88,6 +122,8 @@ def test_a_moving_average_starts_from_the_numbers_just_loaded(way, tmp_path):
         adapter.context_kernel.assign(gradient_of(1))
     else:
         adapter.set_context_weights(1, np.ones(8))
+    if way in ("reloaded", "set_weights"):
+        dk.attach(model)
     if way == "train_on_batch":
         model.train_on_batch(*data)
         model.optimizer.finalize_variable_values(model.trainable_weights)
@@ -104,6 +140,7 @@ def test_an_interruption_before_the_first_step_loses_nothing(around):
     adapter = adapted(stack())
     model, table = around(adapter), adapter.context_kernel.numpy()
     model.compile(optimizers.Adam(use_ema=True), "mse")
+    dk.attach(model)
     stop = keras.callbacks.LambdaCallback(on_train_batch_begin=interrupt)
     with pytest.raises(KeyboardInterrupt):
         model.fit([X, np.zeros(4)], Y, callbacks=[stop], verbose=0)

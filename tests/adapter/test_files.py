@@ -105,16 +105,16 @@ def test_a_base_that_has_changed_is_noticed_until_it_is_put_back(change, tmp_pat
     inputs = [keras.Input((5,)), keras.Input(())]
     model, weights = keras.Model(inputs, adapter(inputs)), adapter.base.get_weights()
     expected = model.predict([X, IDS], verbose=0)
-    new = [keras.Model(inputs, adapter(inputs)) for _ in range(3)]
-    new[2].compile("sgd", "mse")
+    checked = {"callbacks": [dk.AdapterCheck()], "verbose": 0}
+    adapter.compile("sgd", "mse")
     change(adapter.base)
     for attempt in (
-        lambda: new[0].predict([X, IDS], verbose=0),
-        lambda: new[1].predict_on_batch([X, IDS]),
-        lambda: new[2].evaluate([X, IDS], Y, verbose=0),
         lambda: model([X, IDS]),
-        lambda: model.predict([X, IDS], verbose=0),
-        lambda: model.predict_on_batch([X, IDS]),
+        lambda: model.predict([X, IDS], **checked),
+        lambda: adapter.predict([X, IDS], verbose=0),
+        lambda: adapter.predict_on_batch([X, IDS]),
+        lambda: adapter.evaluate([X, IDS], Y, verbose=0),
+        lambda: adapter.fit([X, IDS], Y, verbose=0),
         lambda: adapter.merged(0),
         lambda: adapter.save_context(0, tmp_path / "acme.safetensors"),
     ):

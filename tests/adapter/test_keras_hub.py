@@ -32,6 +32,7 @@ def test_a_backbone_trains_saves_and_merges(name, tmp_path):
     inputs = [base.input, keras.Input((), dtype="int32", name="customer")]
     model = keras.Model(inputs, keras.layers.Dense(1)(adapter(inputs)[:, 0]))
     model.compile(keras.optimizers.Adam(0.03), "mse")
+    dk.attach(model)
     losses = model.fit([X, IDS], np.arange(4.0), epochs=20, verbose=0).history["loss"]
     assert losses[-1] < losses[0]
     assert_merges(adapter, X)

@@ -1,9 +1,14 @@
 """Blocks that use a layer's weights in their own way."""
 
+import importlib
+import sys
+
 import keras
 import numpy as np
 import pytest
 from keras import layers, ops
+
+import dynamic_kernels as dk
 
 from ..dynamic_kernels.autodiff import BACKEND, gradient, with_weights
 from ..dynamic_kernels.helpers import assert_close, normal, stirred
@@ -147,6 +152,25 @@ def test_a_subclass_with_its_own_call():
     assert_merges(adapted(layer), X)
 
 
+@pytest.fixture(params=[False, True][: 1 + (BACKEND == "jax")])
+def either_remat(request):
+    """JAX has a second implementation, which is to become its default."""
+    if request.param:
+        sys.modules["jax"].config.update("jax_remat3", True)
+    yield
+    if request.param:
+        sys.modules["jax"].config.update("jax_remat3", False)
+
+
+def natively_recomputed(dense, h):
+    library = sys.modules[BACKEND]
+    if BACKEND == "torch":
+        return importlib.import_module("torch.utils.checkpoint").checkpoint(
+            dense, h, use_reentrant=False
+        )
+    return (library.checkpoint if BACKEND == "jax" else library.recompute_grad)(dense)(h)
+
+
 def scoped(function):
     with keras.RematScope("full"):
         return custom(function)
@@ -158,11 +182,12 @@ def scoped(function):
         lambda: custom(lambda dense, h: keras.remat(dense)(h)),
         lambda: custom(lambda dense, h: keras.remat(lambda z: keras.remat(dense)(z))(h)),
         lambda: scoped(lambda dense, h: dense(h)),
+        pytest.param(lambda: custom(natively_recomputed), marks=pytest.mark.backend("jax")),
     ],
-    ids=["remat", "nested", "scope"],
+    ids=["remat", "nested", "scope", "native"],
 )
 @pytest.mark.parametrize("compiled", [False, True])
-def test_gradients_are_the_same_where_a_block_is_computed_again(make, compiled):
+def test_gradients_are_the_same_where_a_block_is_computed_again(make, compiled, either_remat):
     found = []
     for base in (custom(lambda dense, h: dense(h)), make()):
         plain, adapter = base(X), adapted(base, dynamic_bias=True)
@@ -181,8 +206,31 @@ def test_gradients_are_the_same_where_a_block_is_computed_again(make, compiled):
     assert_close(*found, 1e-4)
 
 
+@pytest.mark.backend("tensorflow", "torch")
+@pytest.mark.parametrize("way", ["native", "made beforehand"])
+def test_any_other_recomputed_block_serves_but_refuses_to_train(way):
+    block = keras.remat(lambda h: base.odd(h))
+    base = custom(natively_recomputed if way == "native" else lambda _, h: block(h))
+    adapter, plain = adapted(base), adapted(custom(lambda dense, h: dense(h)))
+    assert_close(adapter.predict_on_batch([X, IDS]), plain([X, IDS]))
+    adapter.compile("sgd", "mse")
+    with pytest.raises(ValueError, match=r"keras.remat\(function\)\(x\)"):
+        adapter.train_on_batch([X, IDS], X)
+
+
+@pytest.mark.backend("jax")
+def test_a_block_that_jax_has_compiled_keeps_no_contexts_trace():
+    block = sys.modules["jax"].jit(lambda h: base.odd(h))
+    base = custom(lambda dense, h: block(h) + dense(h))
+    adapter, plain = adapted(base), adapted(custom(lambda dense, h: 2 * dense(h)))
+    expected = base(X)
+    for ids in (IDS, IDS[::-1]):
+        assert_close(adapter([X, ids]), plain([X, ids]))
+    assert_close(base(X), expected, 0)
+
+
 @pytest.mark.backend("tensorflow")
-def test_a_block_with_a_compiled_function_of_its_own_keeps_no_contexts_trace():
+def test_a_tf_function_of_the_bases_own_is_refused_unless_it_runs_eagerly():
     import tensorflow as tf
 
     class Compiled(Custom):
@@ -191,5 +239,28 @@ def test_a_block_with_a_compiled_function_of_its_own_keeps_no_contexts_trace():
             return self.odd(self.plain(x))
 
     base = Compiled(None)
-    base(X)
-    assert_merges(adapted(base), X)
+    expected = base(X)
+    with pytest.raises(ValueError, match="run_functions_eagerly"):
+        adapted(base)([X, IDS])
+    assert_close(base(X), expected, 0)
+    tf.config.run_functions_eagerly(True)
+    try:
+        assert_merges(adapted(base), X)
+    finally:
+        tf.config.run_functions_eagerly(False)
+
+
+@pytest.mark.backend("tensorflow")
+@pytest.mark.parametrize("context", [IDS, normal(4, 2)])
+def test_an_adapter_in_a_users_tf_function_is_converted_without_a_warning(context, caplog):
+    import tensorflow as tf
+
+    adapter = dk.Adapter(custom(lambda d, h: d(h)), num_contexts=3 if context is IDS else None)
+    expected = adapter([X, context])
+    tf.get_logger().addHandler(caplog.handler)
+    try:
+        found = tf.function(lambda x, c: adapter([x, c], training=True))(X, context)
+    finally:
+        tf.get_logger().removeHandler(caplog.handler)
+    assert_close(found, expected)
+    assert "AutoGraph" not in caplog.text

@@ -119,7 +119,7 @@ def test_the_callback_takes_over_and_hands_back():
 
 @pytest.mark.slow
 @pytest.mark.backend("tensorflow", "torch")  # on JAX, Keras loses such a model's weights
-def test_an_interrupted_fit_hands_back_too():
+def test_an_interrupted_fit_hands_back_within_150_steps():
     def interrupt(y_true, y_pred):
         if interrupting:
             raise KeyboardInterrupt
@@ -133,8 +133,23 @@ def test_an_interrupted_fit_hands_back_too():
     with pytest.raises(KeyboardInterrupt):
         fit(model, cn.Regroup(every=3), epochs=1)
     interrupting = False
-    fit(model, watch := Watch(layer), epochs=2)
-    assert watch.epochs == [0, 1]
+    assert -150 < layer.steps.numpy() < 0
+    layer.steps.assign(-1)
+    fit(model, watch := Watch(layer), epochs=4)
+    assert 1 not in watch.epochs and watch.epochs[-2:] == [2, 3]
+
+
+@pytest.mark.slow
+def test_the_callback_holds_a_shared_layer_through_long_epochs_and_changes_no_method():
+    layer, x = cn.ContextualDense(12, regroup_every=1), keras.Input((12,))
+    model = keras.Model(x, layer(layer(layer(x))))
+    model.compile("sgd", "mse", steps_per_execution=3)
+    rows = np.random.default_rng(0).normal(size=(300, 12))
+    model.fit(rows[:3], rows[:3], batch_size=1, verbose=0)
+    function, before = model.train_function, layer.grouping
+    layer.kernel.assign(rows[:12])
+    model.fit(rows, rows, batch_size=1, epochs=2, callbacks=[cn.Regroup(every=5)], verbose=0)
+    assert np.array_equal(layer.grouping, before) and model.train_function is function
 
 
 @pytest.mark.slow

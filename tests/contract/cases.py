@@ -130,11 +130,10 @@ def build(name, *, any_length=False, **options):
     shape = (None, *case.shape[1:]) if any_length and len(case.shape) > 1 else case.shape
     shapes = [shape, (1,) if case.takes_ids else (3,)][: 1 + case.takes_context]
     inputs = [keras.Input(shape) for shape in shapes]
-    return keras.Model(inputs, call(case.layer(**options), *inputs))
+    return with_ranges(keras.Model(inputs, call(case.layer(**options), *inputs)))
 
 
 def with_ranges(model):
-    """Any encoder would otherwise take its range from the first batches, even if frozen."""
     for layer in paths(model):
         if isinstance(layer, dk.ContextEncoder):
             layer.adapt(normal(8, layer.low.shape[0]))
@@ -143,7 +142,7 @@ def with_ranges(model):
 
 def ready(model):
     """With weights that matter, and any inputs grouped."""
-    stirred(with_ranges(model))
+    stirred(model)
     if hasattr(model.layers[-1], "regroup"):
         model.layers[-1].regroup()
     return model
@@ -162,6 +161,11 @@ def data_for(name, model, samples=8):
     return x, 0.5 * normal(samples, *model.output.shape[1:], seed=1)
 
 
+def compile_and_attach(model, optimizer, **options):
+    model.compile(optimizer, "mse", **options)
+    dk.attach(model)
+
+
 def train(model, data, epochs=1, **options):
     history = model.fit(*data, batch_size=4, epochs=epochs, shuffle=False, verbose=0, **options)
     assert np.isfinite(history.history["loss"]).all()
@@ -172,7 +176,7 @@ def trained(name, optimizer=None, **options):
     """After four steps, by which time a contextual layer has regrouped."""
     keras.utils.set_random_seed(0)
     model = build(name)
-    model.compile(optimizer or keras.optimizers.Adam(0.01), "mse", **options)
+    compile_and_attach(model, optimizer or keras.optimizers.Adam(0.01), **options)
     data = data_for(name, model)
     train(model, data, 2)
     return model, data

@@ -17,6 +17,7 @@ from .cases import (
     EAGER,
     ROOT,
     build,
+    compile_and_attach,
     data_for,
     every_layer,
     every_training,
@@ -52,7 +53,7 @@ def test_a_model_saved_by_a_release_still_opens_whole(path):
 @every_fixture
 def test_a_released_program_still_loads_its_weights_file_with_the_optimizer(path, tmp_path):
     released, model = keras.saving.load_model(path), build(path.stem)
-    model.compile(type(released.optimizer).from_config(released.optimizer.get_config()), "mse")
+    compile_and_attach(model, type(released.optimizer).from_config(released.optimizer.get_config()))
     model.optimizer.build(model.trainable_weights)
     if path.stem.startswith("Adapter") and path.parent.name >= "0.3":
         model.layers[-1].base.trainable = True  # the file names its base, and this one is new
@@ -74,6 +75,10 @@ def test_only_the_layers_saved_without_a_dynamic_bias_get_one_of_zeros(tmp_path)
 
     released, model = program(dynamic_bias=False), program()
     released.save_weights(tmp_path / "released.weights.h5")
+    skipped = pytest.warns(UserWarning, match="Skipping variable loading for optimizer")
+    with skipped, pytest.warns(UserWarning, match=r"call `dk.attach\(model\)` before"):
+        model.load_weights(tmp_path / "released.weights.h5")
+    dk.attach(model)
     model.load_weights(tmp_path / "released.weights.h5")
     assert_close([a for a in state_of(model) if a.any()], state_of(released), 0)
     skipped = pytest.warns(UserWarning, match="Skipping variable loading for optimizer")
@@ -105,7 +110,7 @@ def saved_midway(name, folder):
 @every_training
 def test_training_resumed_from_a_file_equals_uninterrupted_training(name, tmp_path):
     path, expected = saved_midway(name, tmp_path)
-    model = keras.saving.load_model(path)
+    dk.attach(model := keras.saving.load_model(path))
     train(model, data_for(name, model))
     assert_close(state_of(model), expected, 1e-6)
 

@@ -6,7 +6,7 @@ from keras import ops
 import dynamic_kernels as dk
 
 from ..dynamic_kernels.helpers import assert_close
-from .cases import CASES, build, call, every_layer, inputs_for, ready, with_ranges
+from .cases import CASES, build, call, every_layer, inputs_for, ready
 
 
 @pytest.mark.backend("torch")
@@ -34,6 +34,7 @@ def test_a_layer_trains_on_a_device_without_waiting_for_the_host(name, monkeypat
         gradients = [weight.value.grad for weight in model.trainable_weights]
         assert {gradient.device.type for gradient in gradients} == {"meta"}
         for optimizer in (keras.optimizers.Adam(use_ema=True), dk.SVDAdam()):
+            dk.attach(model, optimizer)
             with torch.no_grad():
                 optimizer.apply(gradients, model.trainable_weights)
 
@@ -56,7 +57,8 @@ def test_a_direct_step_moves_no_array_between_the_host_and_the_device(name, monk
             return function(*args, **(kwargs or {}))
 
     monkeypatch.setattr(keras.distribution, "list_devices", lambda: ["gpu:0"])
-    model, optimizer = with_ranges(build(name)), keras.optimizers.SGD(0.1)
+    model, optimizer = build(name), keras.optimizers.SGD(0.1)
+    dk.attach(model, optimizer)
     x = [ops.convert_to_tensor(part) for part in inputs_for(name)]
 
     def step():

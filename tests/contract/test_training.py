@@ -13,6 +13,7 @@ from .cases import (
     EAGER,
     KINDS,
     build,
+    compile_and_attach,
     data_for,
     every_kind,
     every_layer,
@@ -20,7 +21,6 @@ from .cases import (
     inputs_for,
     train,
     trained,
-    with_ranges,
 )
 
 pytestmark = pytest.mark.slow
@@ -56,7 +56,7 @@ def test_other_precisions_follow_float32(name, policy, request):
         optimizer = optimizers.SGD(0.01)
         if each is model and policy == "mixed_float16":
             optimizer = optimizers.LossScaleOptimizer(optimizer, initial_scale=256)
-        each.compile(optimizer, "mse", auto_scale_loss=False, **EAGER)
+        compile_and_attach(each, optimizer, auto_scale_loss=False, **EAGER)
         each.train_on_batch(*data)
         after = (w.numpy() - old for w, old in zip(each.trainable_weights, before, strict=True))
         steps.append(np.concatenate([change.ravel() for change in after]))
@@ -70,7 +70,7 @@ def test_a_schedule_with_weight_decay_clipping_and_ema(name):
     rate = optimizers.schedules.CosineDecay(0.02, 6)
     optimizer = kind(rate, weight_decay=0.5, use_ema=True, ema_momentum=0.5, **clipping)
     model = build(name)
-    model.compile(optimizer, "mse", **EAGER)
+    compile_and_attach(model, optimizer, **EAGER)
     data = data_for(name, model, 4)
     losses = []
     for _ in range(4):
@@ -90,8 +90,7 @@ def stepped(name, optimizer, data, weights, batch_size=4, **options):
         model.layers[-1].regroup()
         # A regroup or a new threshold would make the second half of a batch differ.
         model.layers[-1].regroup_every = model.layers[-1].target_read = None
-    with_ranges(model)
-    model.compile(optimizer, "mse", **EAGER)
+    compile_and_attach(model, optimizer, **EAGER)
     for start in range(0, len(data[1]), batch_size):
         rows = slice(start, start + batch_size)
         model.train_on_batch([part[rows] for part in data[0]], data[1][rows], **options)
@@ -115,12 +114,12 @@ def test_accumulation_and_sample_weights_equal_the_batch_they_stand_for(name):
 
 @every_layer
 def test_a_frozen_layer_keeps_all_its_state_and_passes_gradients(name):
-    inner = with_ranges(build(name))
+    inner = build(name)
     inner.trainable = False
     front = keras.layers.Dense(inner.inputs[0].shape[-1])
     inputs = [keras.Input(tensor.shape[1:]) for tensor in inner.inputs]
     model = keras.Model(inputs, inner([front(inputs[0]), *inputs[1:]]))
-    model.compile(dk.SVDAdam(0.1), "mse", **EAGER)
+    compile_and_attach(model, dk.SVDAdam(0.1), **EAGER)
     frozen, kernel = inner.get_weights(), front.kernel.numpy()
     train(model, data_for(name, model))
     assert_close(inner.get_weights(), frozen, 0)
@@ -145,7 +144,7 @@ def test_a_layer_called_twice_gets_both_gradients(name):
 @every_training
 def test_unknown_lengths_a_ragged_last_batch_and_a_batch_of_one(name):
     model = build(name, any_length=True)
-    model.compile("sgd", "mse")
+    compile_and_attach(model, "sgd")
     batches = [inputs_for(name, samples, length) for samples, length in ((4, 5), (3, 7), (1, 2))]
     pairs = [(tuple(x), np.ones(tuple(model(x).shape), "float32")) for x in batches]
     losses = model.fit(
@@ -163,7 +162,9 @@ def test_an_empty_batch_gives_an_empty_output_and_changes_no_weight(name):
     x, y = [part[:0] for part in x], y[:0]
     # TensorFlow's oneDNN convolution gives an empty batch the wrong shape, in stock layers too.
     convolves = "Conv" in name or "Adapter" in name
-    model.compile(optimizers.SGD(0.1), "mse", **({"jit_compile": True} if convolves else EAGER))
+    compile_and_attach(
+        model, optimizers.SGD(0.1), **({"jit_compile": True} if convolves else EAGER)
+    )
     assert model.predict_on_batch(x).shape == y.shape
     before = [w.numpy() for w in model.trainable_weights]
     model.train_on_batch(x, y)

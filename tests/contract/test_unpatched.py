@@ -2,11 +2,11 @@
 
 import ast
 import functools
+import re
 import sys
 import types
 
 import keras
-import numpy as np
 import pytest
 
 import contextual_neurons as cn
@@ -53,7 +53,8 @@ def test_training_saving_and_loading_leave_no_patch(tmp_path):
         model = trained(name, dk.SVDAdam(use_ema=True), **EAGER)[0]
         model.save(tmp_path / "model.keras")
         model.load_weights(tmp_path / "model.keras")
-        train(keras.saving.load_model(tmp_path / "model.keras"), data_for(name, model))
+        dk.attach(loaded := keras.saving.load_model(tmp_path / "model.keras"))
+        train(loaded, data_for(name, model))
     assert not patches()
     with interception.intercepted(None):
         assert "Variable.value" in patches()
@@ -85,24 +86,25 @@ def test_a_failure_while_an_adapter_wraps_operations_leaves_none_wrapped(monkeyp
     assert_close(adapter([X, IDS]), expected, 0)
 
 
-@pytest.mark.backend("tensorflow", "jax")
-def test_a_dropped_private_name_costs_only_recomputing(monkeypatch):
-    class Recomputing(keras.Layer):
-        def build(self, shape):
-            self.dense = keras.layers.Dense(3)
-            self.dense.build(shape)
+def test_an_adapter_wraps_only_keras():
+    with interception.intercepted(None):
+        assert {name.split(".")[0] for name in patches()} <= {
+            "keras",
+            "Variable",
+            "SpectralNormalization",
+        }
 
-        def call(self, x):
-            return keras.remat(self.dense)(x)
 
-    base, backend = Recomputing(), keras.backend.backend()
-    base(X)
-    home, _, served = interception._RECOMPUTING[backend]
-    monkeypatch.setitem(interception._RECOMPUTING, backend, (home, ["_gone"], served))
-    plain = adapted(stack())
-    assert_close(plain([X, np.array([1])]), plain.merged(1)(X))
-    with pytest.raises(RuntimeError, match="Turn `remat` off"):
-        adapted(base)([X, IDS])
+def test_no_code_reads_the_call_stack():
+    forbidden = r"_getframe|currentframe|f_back|f_locals|inspect\.(stack|trace)|extract_stack"
+    for folder in ("dynamic_kernels", "contextual_neurons", "experiments"):
+        for path in (ROOT / folder).rglob("*.py"):
+            assert not re.search(forbidden, path.read_text("utf-8")), path
+
+
+def test_a_model_around_an_adapter_keeps_its_methods():
+    model = trained("Adapter-ids", **EAGER)[0]
+    assert not [name for name, value in vars(model).items() if is_ours(value)]
 
 
 def test_a_dropped_private_name_is_named():

@@ -74,13 +74,6 @@ def test_the_encoder_follows_its_equation_in_raw_units(form):
         assert_close(encoder(other, training=training), encoded(encoder, other, RAW), 1e-3)
 
 
-def test_padding_is_not_part_of_the_range():
-    steps = np.array([[[1990.0], [2010.0], [0.0]]], "float32")
-    encoder = dk.ContextEncoder()
-    encoder(layers.Masking()(steps), training=True)
-    assert_close(encoder.low, np.array([1990.0]), 0)
-
-
 def test_half_precision_does_not_round_a_year():
     keras.config.set_dtype_policy("mixed_bfloat16")
     model, years = dk.DynamicMLP([8, 1]), np.array([[2000], [2001], [2002]], "float32")
@@ -216,7 +209,7 @@ def built():
         (lambda: dk.Sequential([layers.Dense(1)])([normal(2, 3)] * 2), "must take the context"),
         (lambda: dk.FiLM()([normal(2, 3), normal(4, 3)]), "one row per sample"),
         (lambda: dk.ContextEncoder(frequency=0), "`frequency`"),
-        (lambda: dk.ContextEncoder().adapt([[1.0], [np.nan]]), "finite"),
+        (lambda: dk.ContextEncoder().adapt([[1.0], [np.inf]]), "finite"),
         (lambda: dk.ContextEncoder().adapt(np.zeros((0, 2))), "at least one"),
         (lambda: built().encoder.adapt(np.zeros((5, 2))), "built with, 3"),
     ],

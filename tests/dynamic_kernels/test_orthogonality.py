@@ -273,6 +273,8 @@ def test_an_svd_optimizer_warns_before_it_undoes_the_training_of_free_factors():
 def test_a_moving_average_of_the_factors_does_not_shrink(orthogonal, make):
     model = model_of(dk.DynamicDense(6, orthogonal=orthogonal), (10,), (3,))
     model.compile(make({"learning_rate": 0.05, "use_ema": True}), "mse")
+    if orthogonal:
+        dk.attach(model)
     data, errors = ([normal(3200, 10), normal(3200, 3)], normal(3200, 6)), []
     look = keras.callbacks.LambdaCallback(
         on_test_begin=lambda _: errors.append(dk.orthogonality_error(model))

@@ -9,6 +9,7 @@ from keras import ops
 
 import dynamic_kernels as dk
 
+from .autodiff import gradient, with_weights
 from .helpers import assert_close, model_of, normal, stirred
 
 EAGER = {"run_eagerly": keras.backend.backend() != "jax"}
@@ -30,10 +31,10 @@ class Untold(keras.Model):
 
 WRAPPERS = {
     "itself": lambda mlp: mlp,
+    "nested": lambda mlp: dk.Sequential([mlp]),
     "functional": lambda mlp: model_of(mlp, (2,), (2,)),
     "subclassed": Untold,
 }
-every_wrapper = pytest.mark.parametrize("wrapper", WRAPPERS)
 
 
 def small():
@@ -50,14 +51,12 @@ def ends(encoder):
 
 
 @pytest.mark.slow
-@every_wrapper
-@pytest.mark.parametrize("frozen", [False, True])
-def test_training_finds_the_range_and_nothing_moves_it(wrapper, frozen):
-    mlp = small()
-    mlp.encoder.trainable = not frozen
-    model = WRAPPERS[wrapper](mlp)
-    if not frozen:
-        model([X[:2], np.zeros((2, 2), "float32")])  # as people build a model
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_fit_or_adapt_finds_the_range_and_nothing_moves_it(wrapper):
+    model = WRAPPERS[wrapper](mlp := small())
+    model([X[:2], np.zeros((2, 2), "float32")])  # as people build a model
+    if not isinstance(model, dk.Sequential):
+        mlp.encoder.adapt(C)
     fit(model, C)
     found, before = ends(mlp.encoder), model.predict_on_batch([X, C])
     np.testing.assert_allclose(found, [C.min(axis=0), C.max(axis=0)], atol=1)
@@ -71,42 +70,100 @@ def test_training_finds_the_range_and_nothing_moves_it(wrapper, frozen):
 
 
 @pytest.mark.slow
-def test_a_traced_model_without_a_training_argument_finds_the_range():
-    model = Untold(small())
+@pytest.mark.parametrize(
+    "wrapper, frozen", [("functional", False), ("functional", True), ("subclassed", False)]
+)
+def test_training_without_a_range_is_refused(wrapper, frozen):
+    model = WRAPPERS[wrapper](mlp := small())
+    mlp.encoder.trainable = not frozen
     model.compile("adam", "mse")
-    model.fit([X, C], Y, verbose=0)
-    np.testing.assert_allclose(ends(model.inner.encoder)[:, 0], [1990, 2020], atol=1)
+    before = model.predict_on_batch([X, C])
+    with pytest.raises(ValueError, match=r"encoder.adapt\(contexts\)"):
+        model.train_on_batch([X, C], Y)
+    assert_close(model.predict_on_batch([X, C]), before, 0)
+    # A range that comes with other weights counts too.
+    (other := dk.ContextEncoder(2, hidden=4)).adapt(C)
+    mlp.encoder.set_weights(other.get_weights())
+    model.compile("adam", "mse")
+    assert np.isfinite(model.train_on_batch([X, C], Y))
+
+
+def test_so_is_a_loop_that_never_says_that_it_trains():
+    encoder, c = dk.ContextEncoder(hidden=()), ops.convert_to_tensor(C, "float32")
+    encoder.build(C.shape)
+    start, *others = (weight.numpy() for weight in encoder.trainable_weights)
+
+    def loss(first):
+        return ops.sum(with_weights(encoder, [first, *map(ops.convert_to_tensor, others)], c))
+
+    with pytest.raises(ValueError, match="adapt"):
+        gradient(loss, start)
+    encoder.adapt(C)
+    assert np.isfinite(gradient(loss, start)).all()
+
+
+def test_batches_that_can_be_read_only_once_need_adapt():
+    model = small()
+    model.compile("sgd", "mse")
+    with pytest.raises(ValueError, match="adapt"):
+        model.fit(((X, C), Y) for _ in range(2))
+
+
+def test_a_call_assigns_nothing():
+    encoder = dk.ContextEncoder()
+    encoder.adapt(C)
+    before = encoder.get_weights()
+    encoder(C + normal(384, 2) * 99, training=True)
+    assert_close(encoder.get_weights(), before, 0)
+
+
+def test_padding_is_not_part_of_the_range():
+    steps = np.pad(RANDOM.uniform(1000, 1020, (300, 3, 1)), [(0, 0), (0, 2), (0, 0)])
+    x, expected = np.sign(steps), [[steps[steps > 0].min()], [steps.max()]]
+    stack = [keras.layers.Masking(), dk.FiLM(), keras.layers.GlobalAveragePooling1D()]
+    model = dk.Sequential(stack, dk.ContextEncoder())
+    model.compile("sgd", "mse", **EAGER)
+    model.fit([x, steps], Y[:300], batch_size=300, verbose=0)
+    np.testing.assert_allclose(ends(model.encoder), expected, 1e-6)
+    for arguments in ([keras.layers.Masking()(steps)], [steps, x[..., 0] > 0]):
+        (encoder := dk.ContextEncoder()).adapt(*arguments)
+        np.testing.assert_allclose(ends(encoder), expected, 1e-6)
+    with pytest.raises(ValueError, match=r"`mask` must.*\(300, 5\)"):
+        encoder.adapt(steps, x)
+
+
+def test_a_missing_value_starts_as_the_middle_of_the_range():
+    c = np.c_[np.geomspace(0.1, 100, 60), np.full(60, np.nan), np.arange(60.0)]
+    c[::7, 2] = np.nan
+    (encoder := dk.ContextEncoder()).adapt(iter([c[:1], c[1:]]))
+    assert_close(ends(encoder), np.array([[0.1, 0, 1], [100, 0, 59]]))
+    assert_close(encoder(np.full((1, 3), np.nan)), encoder(np.array([[50.05, 0, 30]])))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("wrapper", ["itself", "functional"])
-def test_a_column_that_varies_only_in_a_second_fit_is_scaled_around_its_old_value(wrapper):
-    mlp = small()
-    model = WRAPPERS[wrapper](mlp)
+def test_a_model_learns_what_a_missing_value_means_and_folds_for_it(tmp_path):
+    c = RANDOM.uniform(-1, 1, (384, 1))
+    y = np.where(missing := np.arange(384)[:, None] % 4 == 0, 3, c) * X[:, :1]
+    model = dk.Sequential([dk.DynamicDense(1, residual=True)], dk.ContextEncoder(4, hidden=8))
+    model.encoder.adapt([[-1], [1]])
+    model.compile(keras.optimizers.Adam(0.03), "mse", steps_per_execution=12)
+    model.fit([X, np.where(missing, np.nan, c)], y, epochs=25, verbose=0)
+    model.save(tmp_path / "model.keras")
+    model, one = keras.saving.load_model(tmp_path / "model.keras"), np.float32([[1, 0]])
+    for context, slope in ((np.nan, 3), (0, 0)):
+        found = model([one, np.float32([[context]])])
+        assert float(found[0, 0]) == pytest.approx(slope, abs=0.2)
+        assert_close(dk.specialize(model, [context])(one), found)
+
+
+@pytest.mark.slow
+def test_a_column_that_varies_only_in_a_second_fit_is_scaled_around_its_old_value():
+    mlp = model = small()
     fit(model, C)
     before = model.predict_on_batch([X, C])
     fit(model, np.c_[C[:, 0], RANDOM.uniform(101325, 121325, 384)], rate=0.0)
     np.testing.assert_allclose(ends(mlp.encoder)[:, 1], [81325, 121325], atol=500)
     assert_close(model.predict_on_batch([X, C]), before, 1e-5)
-
-
-def test_batches_in_order_or_of_one_row_give_the_whole_range():
-    rows = C[C[:, 0].argsort()].astype("float32")
-    for batches in (np.split(rows, 8), [rows[:0], rows[:4] * np.nan, *rows[[9, 10, 0, -1], None]]):
-        encoder = dk.ContextEncoder(hidden=())
-        for batch in batches:
-            encoder(batch, training=True)
-        assert_close(ends(encoder), rows[[0, -1]], 0)
-
-
-def test_a_column_of_two_values_is_final_too_and_a_constant_one_stays_so():
-    two, adapted = dk.ContextEncoder(hidden=()), dk.ContextEncoder(hidden=())
-    for batch in np.split(np.float32(RANDOM.choice([10, 20], (384, 1))), 12):
-        two(batch, training=True)
-    two(np.float32([[100], [10]]), training=True)
-    assert_close(ends(two), np.array([[10], [20]]), 0)
-    adapted.adapt(C)
-    assert_close(adapted(C + [0, 1], training=True), adapted(C), 0)
 
 
 def test_fit_takes_the_range_from_all_batches_of_a_data_set():
@@ -126,11 +183,8 @@ def test_fit_takes_the_range_from_all_batches_of_a_data_set():
 @pytest.mark.parametrize("noise", [1e-16, 6e-8])
 def test_a_column_that_varies_by_rounding_is_ignored(noise):
     c = np.c_[C[:, 0], 14.62 * (1 + noise * RANDOM.integers(-2, 3, 384))]
-    adapted, trained = dk.ContextEncoder(), dk.ContextEncoder()
-    adapted.adapt(c)
-    trained(c, training=True)
-    for encoder in (adapted, trained):
-        assert_close(encoder(c + [0, 1]), encoder(c), 0)
+    (encoder := dk.ContextEncoder()).adapt(c)
+    assert_close(encoder(c + [0, 1]), encoder(c), 0)
 
 
 @pytest.mark.parametrize("start, unit", [(1.7e9, 1.0), (1_700_000_000_000, 1000)])
@@ -170,7 +224,7 @@ def test_ids_stay_integers():
 def test_few_contexts_in_many_columns_get_slow_sines(rows, columns, pace):
     encoder = dk.ContextEncoder()
     encoder.adapt(normal(rows, columns).repeat(3, axis=0))
-    assert encoder.pace.numpy() == pytest.approx(pace)
+    assert encoder.frequency_scale.numpy() == pytest.approx(pace)
 
 
 def test_a_quarter_of_the_slow_sines_see_a_wide_positive_column_as_a_logarithm():
@@ -191,6 +245,18 @@ def test_weights_of_format_3_keep_their_outputs_in_constant_and_unseen_columns()
     stirred(encoder).load_own_variables(dict(zip("012", saved, strict=True)))
     (matrix, phase), (last, bias) = (layer.get_weights() for layer in encoder.stack)
     h = (c - [2000, 7, 0]) / [10, 1, 1]
+    assert_close(encoder(c), np.sin(h @ matrix + phase) @ last + bias, 1e-4)
+
+
+@pytest.mark.parametrize("told", [0, 1, 2])
+def test_weights_of_format_4_keep_theirs_too(told):
+    encoder, c = dk.ContextEncoder(2, hidden=4), normal(5, 3) + [2000, 7, 0]
+    encoder.build(c.shape)
+    saved = map(np.float32, ([1990, 7, 0], [2010, 7, 0], [9, 1, 1], 1, told))
+    stirred(encoder).load_own_variables(dict(zip("01234", saved, strict=True)))
+    (matrix, phase), (last, bias) = (layer.get_weights() for layer in encoder.stack)
+    h = (c - [2000, 7, 0]) / [10, 7, 1]
+    h[:, 1:] = 0 if told else np.tanh(h[:, 1:])
     assert_close(encoder(c), np.sin(h @ matrix + phase) @ last + bias, 1e-4)
 
 

@@ -42,6 +42,7 @@ class Learner:
         # Adam ignores a gradient's scale, so the gain gives the heads a learning rate of their own.
         self.model = keras.Model([x, task, gain], own * gain)
         self.model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+        dk.attach(self.model)
         self.numbers = sum(math.prod(w.shape) for w in self.model.trainable_weights)
         self.numbers -= heads.count_params()
         self.gain = 1.0

@@ -20,7 +20,7 @@ CHANGED = (
 )
 
 
-class Witness:
+class BaseMonitor:
     """Remembers an even sample of each of the base's weights."""
 
     def __init__(self, steered: SteeredBase) -> None:
