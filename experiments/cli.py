@@ -46,7 +46,6 @@ EXTRA_MODULES = {
     "huggingface_hub",
     "keras_hub",
     "matplotlib",
-    "meshio",
     "numba",
     "openpyxl",
     "pooch",
@@ -56,6 +55,7 @@ EXTRA_MODULES = {
     "safetensors",
     "statsmodels",
     "threadpoolctl",
+    "vtkmodules",
 }
 
 
@@ -85,8 +85,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Redirected on Windows, the output has a code page that lacks most characters.
         sys.stdout.reconfigure(errors="backslashreplace")
+    arguments = list(sys.argv[1:] if argv is None else argv)
     try:
-        arguments = list(sys.argv[1:] if argv is None else argv)
         flags = vars(build_parser().parse_args(arguments))
         flags["arguments"] = arguments
         command = COMMANDS[flags["command"]]
@@ -105,7 +105,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         extra = "experiments" if module in EXTRA_MODULES else "rivals"
         return _refuse(f'this command needs {module}: pip install "{PROGRAM}[{extra}]"')
     except KeyboardInterrupt:
-        print("Interrupted. Finished runs are kept: the same command resumes.", file=sys.stderr)
+        resumes = " Finished runs are kept: the same command resumes."
+        print("Interrupted." + resumes * ("surrogate" not in arguments[:1]), file=sys.stderr)
         return INTERRUPTED
     return 0
 

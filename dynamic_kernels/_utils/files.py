@@ -1,18 +1,21 @@
 """Writing a file whole or not at all."""
 
+import contextlib
 import os
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
 
-def write_whole(path: FilePath, content: bytes) -> None:
-    """A reader sees the old file or the new, never a part."""
-    draft = Path(path).with_name(f".{uuid.uuid4().hex}.partial")
+@contextlib.contextmanager
+def replacing(path: FilePath) -> Iterator[Path]:
+    """Yield a name to write to. Only if the block succeeds does that file replace `path`."""
+    partial = Path(path).with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        draft.write_bytes(content)
-        draft.replace(path)
+        yield partial
+        partial.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        partial.unlink(missing_ok=True)

@@ -13,8 +13,7 @@ def varies(rows: np.ndarray) -> np.ndarray:
     """For each column of a matrix, whether it differs by more than rounding. NaN is left out."""
     low, high = np.nanmin(rows, axis=0), np.nanmax(rows, axis=0)
     span, size = high - low, np.maximum(-low, high)
-    # What should be zero comes out as a few times 1e-16, on either side of it.
-    found = (span > ROUNDING * size) & ~((size < 1e-14) & (low <= 0) & (high >= 0))
+    found = span > ROUNDING * size
     # A clock or a counter far from zero has values that float32 holds exactly, or lacks. Of values
     # that float32 has rounded itself, at most one is the true one.
     ticks = span >= np.maximum(np.where(size < 1e6, 1, 1e-3), 1e-13 * size)

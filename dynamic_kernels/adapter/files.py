@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import keras
 import numpy as np
 
-from .._utils.files import FilePath, write_whole
+from .._utils.files import FilePath, replacing
 from ..layers.migration import Store, note_older_file, widened
 from .monitor import BaseMonitor
 from .sites import Kernel, in_format_2
@@ -35,7 +35,8 @@ def _refuse_mismatch(saved: Fingerprint, own: Fingerprint, what: str, advice: st
 def save_numbers(path: FilePath, numbers: np.ndarray, own: Fingerprint) -> None:
     from safetensors.numpy import save
 
-    write_whole(path, save({"numbers": numbers}, dict(own)))
+    with replacing(path) as partial:
+        partial.write_bytes(save({"numbers": numbers}, dict(own)))
 
 
 def load_numbers(path: FilePath, own: Fingerprint) -> np.ndarray:

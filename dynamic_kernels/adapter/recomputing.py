@@ -7,6 +7,7 @@ and PyTorch it would run without the context, so it is refused.
 import contextlib
 import sys
 import uuid
+from typing import Any
 
 import keras
 
@@ -34,7 +35,8 @@ def gradient_recording() -> object:
 
 def in_other_function(x: Tensor, outer: Tensor) -> bool:
     """Whether x is made in a `tf.function` that `outer` is not in. Loops and branches are none."""
-    graph, home = getattr(x, "graph", None), getattr(outer, "graph", None)
+    graph: Any = getattr(x, "graph", None)
+    home = getattr(outer, "graph", None)
     while graph is not home and getattr(graph, "is_control_flow_graph", False):
         graph = graph.outer_graph
     return graph is not home and graph is not None

@@ -37,8 +37,10 @@ def of_batches(batches: Iterable[np.ndarray], dtype: str) -> tuple[np.ndarray, n
             settings.update(row.tobytes() for row in values[:: 1 + len(values) // _ENOUGH_SETTINGS])
     if not kept:
         raise ValueError("`adapt` needs at least one context. Received: none")
-    low, high = np.fmin.reduce(kept), np.fmax.reduce(kept)
-    free = varies(np.where(np.isnan(low), 0, kept))
+    low, high = (np.array(ends.reduce(kept)) for ends in (np.fmin, np.fmax))
+    free: np.ndarray = varies(np.where(np.isnan(low), 0, kept))
+    # What should be zero comes out as a few times 1e-16, on either side of it.
+    free &= (np.maximum(-low, high) > 1e-15) | (low > 0) | (high < 0)
     _refuse(free & (rounding > _COARSEST * (high - low)), f"{dtype} cannot tell its values apart")
     return low, np.where(free, high, low), len(settings)
 

@@ -3,18 +3,20 @@
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
 from .._utils.scaling import Standard
-from .mesh import Mesh, Neighbours
+from .arrays import parts
+from .mesh import Mesh, Neighbours, weighted
 from .networks import Networks
 from .process import Process, Warp
 from .uncertainty import Uncertainty
 
 NETWORKS = "dynamic networks"
-# Predictions are made for so many settings that they hold about this many values.
-VALUES_AT_ONCE = 2**22
+# The nodes around each point, and their shares. None for the mesh's own nodes, in their order.
+Stencil: TypeAlias = tuple[np.ndarray, np.ndarray] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,12 +38,13 @@ class Interpolation:
     weights: np.ndarray  # (processes, quantities)
     snapshots: np.ndarray  # (settings, points, quantities)
 
-    def __call__(self, settings: np.ndarray) -> np.ndarray:
-        """As (settings, processes, points, quantities)."""
-        flat = self.snapshots.reshape(len(self.snapshots), -1)
-        values = np.array([process.shares(settings) @ flat for process in self.processes])
-        shape = len(self.processes), len(settings), *self.snapshots.shape[1:]
-        return values.reshape(shape).swapaxes(0, 1)
+    def __call__(self, settings: np.ndarray, nodes: slice | np.ndarray) -> np.ndarray:
+        """As (settings, processes, nodes, quantities)."""
+        if not self.processes:
+            return np.empty((len(settings), 0))
+        snapshots = self.snapshots[:, nodes]
+        shares = np.stack([process.shares(settings) for process in self.processes], axis=1)
+        return np.tensordot(shares, snapshots, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +78,7 @@ class Blend:
     def network_mean(self, setting: np.ndarray, points: np.ndarray) -> np.ndarray:
         if self.networks is None:
             return np.zeros((len(points), len(self.network_weights)))
-        return self.networks(self.context(setting), points).mean(axis=0, dtype="float64")
+        return self.networks(self.context(setting), points).mean(axis=0)
 
     def __call__(
         self, settings: np.ndarray, point_sets: list[np.ndarray | None], rounding: np.ndarray
@@ -84,37 +87,65 @@ class Blend:
 
         A point within `rounding` of its node, along each axis, is that node.
         """
-        count = max(VALUES_AT_ONCE // self.uncertainty.squares[0].size // len(self.say), 1)
-        for start in range(0, len(settings), count):
-            some, sets = settings[start : start + count], point_sets[start : start + count]
-            by_node = self.direct(some), self.residual(some), self.uncertainty.variance(some)
-            for setting, points, *own in zip(some, sets, *by_node, strict=True):
-                yield self._at(setting, points, self.mesh.tolerance + rounding, *own)
+        stencils: dict[int, Stencil] = {}
+        for part in parts(len(settings), self.uncertainty.squares[0].size * len(self.say)):
+            some, queries = settings[part], []
+            for setting, points in zip(some, point_sets[part], strict=True):
+                nodes = self.mesh.at(setting)
+                if self.mesh.motion or id(points) not in stencils:
+                    stencils = {id(points): self._stencil(nodes, points, rounding)}
+                queries.append((setting, nodes, points, stencils[id(points)]))
+            # Only the nodes around the points need values.
+            arounds = [stencil[0].ravel() for *_, stencil in queries if stencil]
+            used = np.unique(np.concatenate(arounds)) if len(arounds) == len(some) else slice(None)
+            by_node = (
+                f(some, used) for f in (self.direct, self.residual, self.uncertainty.variance)
+            )
+            for (setting, nodes, points, stencil), *own in zip(queries, *by_node, strict=True):
+                yield self._at(setting, nodes, points, stencil, used, *own)
+
+    def _stencil(
+        self, nodes: np.ndarray, points: np.ndarray | None, rounding: np.ndarray
+    ) -> Stencil:
+        if points is None:
+            return None
+        on_node = np.zeros(len(points), bool)
+        if self.mesh.shared and points.shape == nodes.shape:
+            on_node = (np.abs(points - nodes) <= self.mesh.tolerance + rounding).all(axis=1)
+            if on_node.all():
+                return None
+        around, shares = self.neighbours(nodes).weights(points)
+        if self.mesh.motion is None:
+            # Of several nodes at one place, a point takes the one with its own number.
+            around[on_node] = np.flatnonzero(on_node)[:, None]
+        return around, shares
 
     def _at(
         self,
         setting: np.ndarray,
+        nodes: np.ndarray,
         points: np.ndarray | None,
-        slack: np.ndarray,
+        stencil: Stencil,
+        used: slice | np.ndarray,
         direct: np.ndarray,
         residual: np.ndarray,
         variance: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
-        nodes = self.mesh.at(setting)
+        """`direct`, `residual` and `variance` are those at the `used` nodes."""
         points = nodes if points is None else points
-        if not self.mesh.shared:
-            return self.network_mean(setting, points), self._around.spread(variance, points)[0]
-        on_nodes = points.shape == nodes.shape and (np.abs(points - nodes) <= slack).all()
-        smooth = self.network_mean(setting, points if on_nodes else nodes)
-        members = np.array([smooth, *direct, *(smooth + each for each in residual)])
-        values, discord = mixed(members, self.weights, self.say)
-        variance = variance + self.uncertainty.of_discord * discord
-        if on_nodes:
+        correction = np.zeros_like(variance)
+        if self.mesh.shared:
+            smooth = self.network_mean(setting, nodes[used] if stencil else points)
+            members = np.array([smooth, *direct, *(smooth + each for each in residual)])
+            values, discord = mixed(members, self.weights, self.say)
+            variance, correction = variance + self.uncertainty.of_discord * discord, values - smooth
+        if stencil is None:
             return values, variance
-        neighbours = self.neighbours(nodes)
-        correction, unevenness = neighbours.spread(values - smooth, points)
-        variance = neighbours.spread(variance, points)[0]
-        values = self.network_mean(setting, points) + correction
+        around, shares = stencil
+        around = around if isinstance(used, slice) else np.searchsorted(used, around)
+        shift, unevenness = weighted(correction[around], shares)
+        variance = weighted(variance[around], shares)[0]
+        values = self.network_mean(setting, points) + shift
         return values, variance + self.uncertainty.of_unevenness * unevenness
 
 

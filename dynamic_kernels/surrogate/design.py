@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.spatial import KDTree
 
 from .._utils.scaling import ROUNDING, Range
+from .arrays import parts
 from .process import Warp
 
 FOLDS, LEAST_UNITS = 5, 3
@@ -28,11 +29,16 @@ def distinct(parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def merged(values: np.ndarray, which: np.ndarray) -> np.ndarray:
-    """The mean over each setting's runs, of those that are not NaN."""
+    """The mean over each setting's runs, of those that are not NaN. Without repeats, no copy."""
+    if np.array_equal(which, np.arange(len(which))):
+        return values
     members = sparse.csr_array((np.ones(len(which)), (which, np.arange(len(which)))))
     flat = values.reshape(len(values), -1)
-    with np.errstate(invalid="ignore"):
-        means = (members @ np.nan_to_num(flat)) / (members @ ~np.isnan(flat))
+    means = np.empty((members.shape[0], flat.shape[1]))
+    for part in parts(flat.shape[1], len(flat)):
+        with np.errstate(invalid="ignore"):
+            some = flat[:, part]
+            means[:, part] = (members @ np.nan_to_num(some)) / (members @ ~np.isnan(some))
     return means.reshape(-1, *values.shape[1:])
 
 
@@ -81,19 +87,22 @@ class Design:
     def counts(self) -> np.ndarray:
         return np.bincount(self.which)
 
-    @property
-    def units(self) -> list[np.ndarray]:
-        return [unit for fold in self.folds for unit in fold]
-
     def held(self, fold: int) -> np.ndarray:
         return np.concatenate(self.folds[fold])
 
     def seen(self, fold: int) -> np.ndarray:
         return np.setdiff1d(np.arange(len(self.settings)), self.held(fold))
 
-    def others(self) -> np.ndarray:
-        """For each pair of settings, whether validation lets one predict the other."""
+    def runs_of(self, fold: int) -> tuple[np.ndarray, np.ndarray]:
+        """The fold's runs, and the place of each one's setting in `held`."""
+        place, held = np.full(len(self.settings), -1), self.held(fold)
+        place[held] = np.arange(len(held))
+        runs = np.flatnonzero(place[self.which] >= 0)
+        return runs, place[self.which[runs]]
+
+    def others(self, rows: slice) -> np.ndarray:
+        """For these settings, which of all settings validation lets predict them."""
         unit = np.empty(len(self.settings), int)
-        for number, rows in enumerate(self.units):
-            unit[rows] = number
-        return unit[:, None] != unit
+        for number, own in enumerate(own for fold in self.folds for own in fold):
+            unit[own] = number
+        return unit[rows, None] != unit

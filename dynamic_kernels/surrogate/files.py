@@ -4,15 +4,18 @@ import dataclasses
 import json
 import types
 import typing
+import zlib
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
+from safetensors.numpy import save_file
 
-from .._utils.files import FilePath, write_whole
+from .._utils.files import FilePath, replacing
 
-FORMAT = 1
+# Format 1 had no checksum, and lacked the fields that have a default.
+FORMAT = 2
 _Tree = TypeVar("_Tree")
 
 
@@ -29,8 +32,21 @@ def write(path: FilePath, tree: object) -> None:
             return {name: outline(value) for name, value in part.items()}
         return list(map(outline, part)) if isinstance(part, list) else part
 
-    header = {"surrogate": json.dumps(outline(tree)), "format": str(FORMAT)}
-    write_whole(path, save(arrays, header))
+    text = json.dumps(outline(tree))
+    header = {"surrogate": text, "format": str(FORMAT), "checksum": _checksum(text, arrays)}
+    with replacing(path) as partial:
+        try:
+            save_file(arrays, partial, header)
+        except SafetensorError as error:
+            raise OSError(f"Cannot write {path}: {error}") from None
+
+
+def _checksum(text: str, arrays: Mapping[str, np.ndarray]) -> str:
+    total = zlib.crc32(text.encode())
+    for key, array in sorted(arrays.items()):
+        total = zlib.crc32(f"{key}{array.shape}{array.dtype}".encode(), total)
+        total = zlib.crc32(array.ravel().data, total)
+    return str(total)
 
 
 def read(path: FilePath, kind: type[_Tree]) -> _Tree:
@@ -46,14 +62,18 @@ def read(path: FilePath, kind: type[_Tree]) -> _Tree:
             return {name: built(arguments[1], each) for name, each in part.items()}
         if isinstance(kind, type) and dataclasses.is_dataclass(kind):
             fields = typing.get_type_hints(kind)
-            return kind(**{name: built(fields[name], part[name]) for name in fields})
-        return file.get_tensor(part) if kind is np.ndarray else kind(part)
+            return kind(**{name: built(fields[name], part[name]) for name in part})
+        return arrays[part] if kind is np.ndarray else kind(part)
 
     try:
         with safe_open(path, "numpy") as file:
             header = file.metadata() or {}
             outline, newer = json.loads(header["surrogate"]), int(header["format"]) > FORMAT
             if not newer:
+                arrays = {key: file.get_tensor(key) for key in list(file.keys())}
+                checked = "checksum" in header or header["format"] != "1"
+                if checked and header["checksum"] != _checksum(header["surrogate"], arrays):
+                    raise ValueError("it is damaged: its checksum differs")
                 return built(kind, outline)
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise ValueError(

@@ -1,12 +1,13 @@
 """The points that runs share, and the way from values on them to values between them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy.spatial import KDTree
 from sklearn.tree import DecisionTreeRegressor
 
+from .arrays import VALUES_AT_ONCE
 from .design import Design, merged
 from .process import Process
 
@@ -40,17 +41,22 @@ class Mesh:
             return cls(points[0], True)
         if not np.isnan(points).any():
             nodes = merged(points, design.which)
-            flat = nodes.reshape(len(nodes), -1)
+            some = slice(None, None, 1 + points.size // VALUES_AT_ONCE)
+            flat = nodes[:, some].reshape(len(nodes), -1)
             process = Process.start("Gaussian", design.settings, design.counts).fitted(flat)
             expected = np.empty_like(flat)
-            expected[np.concatenate(design.units)] = process.left_out(design.units)[0] @ flat
-            off = np.linalg.norm(expected.reshape(nodes.shape)[design.which] - points, axis=-1)
+            for fold, units in enumerate(design.folds):
+                expected[design.held(fold)] = process.left_out(units)[0] @ flat
+            expected = expected.reshape(len(nodes), -1, points.shape[-1])
+            off = np.linalg.norm(expected[design.which] - points[:, some], axis=-1)
             apart = np.unique(points[0], axis=0)
             spacing = np.median(KDTree(apart).query(apart, 2)[0][:, 1])
             # Numbers that the parameters cannot trace are of different points in each run.
             if np.median(off) < spacing / 2:
                 tolerance = min(3 * off.max(), spacing)
-                return cls(nodes.mean(axis=0), True, float(tolerance), Motion(process, nodes))
+                return cls(
+                    nodes.mean(axis=0), True, float(tolerance), Motion(replace(process), nodes)
+                )
         found = points[~np.isnan(points).any(axis=-1)]
         return cls(np.unique(random.choice(found, SAMPLED_NODES), axis=0), False)
 
@@ -74,19 +80,25 @@ class Neighbours:
     """Finds the nodes around a point, by a decision tree, which stock layers can follow too."""
 
     def __init__(self, nodes: np.ndarray) -> None:
-        self.nodes = nodes
+        self.nodes, self._nearest = nodes, KDTree(nodes)
         self.tree = DecisionTreeRegressor(random_state=0).fit(nodes, nodes)
-        node = np.zeros(self.tree.tree_.node_count, int)
-        node[self.tree.apply(nodes)] = np.arange(len(nodes))
-        nearest = KDTree(nodes).query(nodes, range(1, min(NEIGHBOURS, len(nodes)) + 1))[1]
-        # For each leaf of the tree, the nodes nearest to the one in it.
-        self.around = nearest[node]
+        self._node_in_leaf = np.zeros(self.tree.tree_.node_count, int)
+        self._node_in_leaf[self.tree.apply(nodes)] = np.arange(len(nodes))
 
-    def spread(self, values: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The nodes' values at these points, by inverse distance, and their variance there."""
-        around = self.around[self.tree.apply(points)]
+    def around(self, leaves: np.ndarray) -> np.ndarray:
+        """For each of these leaves of the tree, the nodes nearest to the one in it."""
+        ranks = range(1, min(NEIGHBOURS, len(self.nodes)) + 1)
+        return self._nearest.query(self.nodes[self._node_in_leaf[leaves]], ranks)[1]
+
+    def weights(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The nodes around each point, and their shares by inverse distance."""
+        around = self.around(self.tree.apply(points))
         squared = np.sum((self.nodes[around] - points[:, None]) ** 2, axis=-1) + TOUCHING
-        shares = (squared.min(axis=1, keepdims=True) / squared)[..., None] ** 2
-        shares /= shares.sum(axis=1, keepdims=True)
-        mean = np.sum(shares * values[around], axis=1)
-        return mean, np.sum(shares * (values[around] - mean[:, None]) ** 2, axis=1)
+        shares = (squared.min(axis=1, keepdims=True) / squared) ** 2
+        return around, shares / shares.sum(axis=1, keepdims=True)
+
+
+def weighted(values: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the variance of (points, neighbours, quantities) over the neighbours."""
+    mean = np.sum(shares[..., None] * values, axis=1)
+    return mean, np.sum(shares[..., None] * (values - mean[:, None]) ** 2, axis=1)

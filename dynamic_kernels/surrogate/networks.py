@@ -18,7 +18,7 @@ WIDTH, DEPTH, RANK = 32, 6, 8
 RATE, WARM_UP, REBASE_EVERY = 0.015, 0.05, 40
 # The first layer starts steep and spread out, so that it tells nearby points apart.
 FIRST_GAIN, FIRST_SHIFT = 5.0, 0.2
-POINTS_AT_ONCE = 2048
+POINTS_AT_ONCE = 1024
 
 # A layer's matrices by name, with the members on the first axis.
 Matrices = dict[str, Any]
@@ -80,16 +80,19 @@ class Networks:
         layers[0]["bias"][:, -1] = random.uniform(-1, 1, (members, width))
         return cls([{k: v.astype("float32") for k, v in layer.items()} for layer in layers])
 
+    def member(self, index: int) -> Self:
+        return type(self)([{k: v[index, None] for k, v in layer.items()} for layer in self.layers])
+
     def plain(self, context: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         """Each layer's kernels and biases, for one context per member."""
-        pairs = (folded(layer, context[:, None].astype("float32")) for layer in self.layers)
+        pairs = (folded(layer, context[:, None]) for layer in self.layers)
         return [(kernel[:, 0], bias[:, 0]) for kernel, bias in pairs]
 
     def __call__(self, context: np.ndarray, points: np.ndarray) -> np.ndarray:
-        """Each member's values, as (members, points, quantities)."""
+        """Each member's values, as (members, points, quantities), in the context's precision."""
         (*hidden, last), parts = self.plain(context), []
         for start in range(0, len(points), POINTS_AT_ONCE):
-            h = points[start : start + POINTS_AT_ONCE].astype("float32")
+            h = points[start : start + POINTS_AT_ONCE].astype(context.dtype)
             for kernel, bias in hidden:
                 h = h @ kernel
                 h += bias

@@ -9,6 +9,8 @@ import numpy as np
 from scipy import linalg, optimize, special
 from scipy.spatial.distance import cdist
 
+from .arrays import parts
+
 
 def _matern_3(squared: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     decay = np.exp(-(r := np.sqrt(3 * squared)))
@@ -40,6 +42,8 @@ KERNELS: dict[str, Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]] = {
 MOST_AT_ONCE = 400
 # Per setting, enough for Cholesky's rounding.
 _JITTER = 1e-14
+# In length scales.
+_GRID = 2.0**-16
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,13 +63,13 @@ class Warp:
         return cls(low, high, np.where((high > 10 * low) & (off[1] < off[0]), 0.0, 1.0))
 
     def __call__(self, settings: np.ndarray) -> np.ndarray:
-        warped, bent = (settings - self.low) / (self.high - self.low), self.low > 0
-        high, power = self.high[bent], self.power[bent]
-        low, given = self.low[bent] / high, settings[:, bent] / high
+        warped, positive = (settings - self.low) / (self.high - self.low), self.low > 0
+        high, power = self.high[positive], self.power[positive]
+        low, given = self.low[positive] / high, settings[:, positive] / high
         # Far outside the range it goes on in a straight line, since a power needs a positive base.
         near = np.clip(given, low / 4, 4)
         curve = special.boxcox(near, power) + near ** (power - 1) * (given - near)
-        warped[:, bent] = 1 - curve / special.boxcox(low, power)
+        warped[:, positive] = 1 - curve / special.boxcox(low, power)
         return warped
 
 
@@ -134,24 +138,34 @@ class Process:
         z_by_power = (up(self.settings) - down(self.settings)) * self.rates / 2e-4
         # The prior: lengths alike, and powers near the usual ones unless runs are plenty.
         firmness = max(1, 8 * len(self.rates) / count)
-        uneven, bent = np.log(self.rates) - np.log(self.rates).mean(), self.warp.power - usual_power
+        uneven, unusual = (
+            np.log(self.rates) - np.log(self.rates).mean(),
+            self.warp.power - usual_power,
+        )
         value = count / 2 * np.log(energy) + np.log(cholesky.diagonal()).sum()
         gradient = np.r_[
             np.sum(by_z * z, axis=0) + uneven,
-            np.sum(by_z * z_by_power, axis=0) + firmness * bent,
+            np.sum(by_z * z_by_power, axis=0) + firmness * unusual,
             self.noise * np.sum(by_covariance.diagonal() / self.counts),
         ]
-        return (value + (uneven @ uneven + firmness * bent @ bent) / 2) / count, gradient / count
+        return (
+            value + (uneven @ uneven + firmness * unusual @ unusual) / 2
+        ) / count, gradient / count
 
     def _factored(self, covariance: np.ndarray) -> np.ndarray:
-        # The 1 is an unknown constant.
-        whole = covariance + 1
-        whole[np.diag_indices_from(whole)] += self.noise / self.counts + _JITTER * len(whole)
-        return linalg.cholesky(whole, lower=True, overwrite_a=True, check_finite=False)
+        """Cholesky's factor, in the covariance's own memory."""
+        # Adding a constant to the kernel gives the process an unknown mean.
+        covariance += 1
+        noise = self.noise / self.counts + _JITTER * len(covariance)
+        covariance[np.diag_indices_from(covariance)] += noise
+        return linalg.cholesky(covariance.T, lower=True, overwrite_a=True, check_finite=False)
 
     def _covariance(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        z = [self.warp(each) * self.rates for each in (first, second)]
-        return KERNELS[self.kernel](cdist(*z, "sqeuclidean"))[0]
+        rows, columns = (self.warp(each) * self.rates for each in (first, second))
+        covariance = np.empty((len(rows), len(columns)))
+        for part in parts(len(rows), len(columns)):
+            covariance[part] = KERNELS[self.kernel](cdist(rows[part], columns, "sqeuclidean"))[0]
+        return covariance
 
     @functools.cached_property
     def _cholesky(self) -> np.ndarray:
@@ -161,8 +175,17 @@ class Process:
         return linalg.cho_solve((self._cholesky, True), values, check_finite=False)
 
     def shares(self, queries: np.ndarray) -> np.ndarray:
-        """A prediction is these shares, which add up to 1, of the rows."""
-        shares = self._solve(self._covariance(self.settings, queries) + 1).T
+        """A prediction is these shares, which add up to 1, of the rows.
+
+        A smooth kernel's solve magnifies rounding a millionfold, which would spoil a finite
+        difference. So it is made at the nearest point of a fine grid, and continued by its slope.
+        """
+        z, own = (self.warp(each) * self.rates for each in (queries, self.settings))
+        anchors = np.round(z / _GRID) * _GRID
+        covariance, slope = KERNELS[self.kernel](cdist(own, anchors, "sqeuclidean"))
+        offsets = z - anchors
+        change = 2 * slope * (np.sum(anchors * offsets, axis=1) - own @ offsets.T)
+        shares = (self._solve(covariance + 1) + self._solve(change)).T
         return shares + (1 - shares.sum(axis=1, keepdims=True)) / len(self.settings)
 
     def _explained(self, queries: np.ndarray) -> np.ndarray:
@@ -182,10 +205,10 @@ class Process:
     def left_out(self, units: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """The shares and the variance of each unit's rows in turn, from all the other rows."""
         rows, count = np.concatenate(units), len(self.settings)
-        precision = self._solve(np.eye(count)[:, rows]).T
+        precision = self._solve(np.equal.outer(np.arange(count), rows).astype("float64")).T
         shares, variances = [], []
-        parts = np.split(precision, np.cumsum([len(unit) for unit in units])[:-1])
-        for unit, part in zip(units, parts, strict=True):
+        by_unit = np.split(precision, np.cumsum([len(unit) for unit in units])[:-1])
+        for unit, part in zip(units, by_unit, strict=True):
             covariance = np.linalg.inv(part[:, unit])
             own = -covariance @ part
             own[:, unit] = 0

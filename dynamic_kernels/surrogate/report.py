@@ -25,7 +25,9 @@ class Report:
         runs: Each run's error, with a column per quantity.
         coordinates: The points of `error_map`, as (points, axes).
         error_map: Each point's error, as (points, quantities).
-        next_runs: The settings whose runs should help most, the best first.
+        next_runs: The settings whose runs should help most, the best first. There are fewer than
+            were asked for if no more can be run, as when every whole number has been tried.
+        notes: What the fit left out, and which quantities it took as logarithms or kept in bounds.
     """
 
     errors: pd.DataFrame
@@ -34,6 +36,7 @@ class Report:
     coordinates: np.ndarray
     error_map: np.ndarray
     next_runs: pd.DataFrame
+    notes: list[str]
 
     def __repr__(self) -> str:
         lines = [
@@ -41,14 +44,17 @@ class Report:
         ]
         for (name, row), errors in zip(self.errors.iterrows(), self.error_map.T, strict=True):
             place = ", ".join(f"{x:.4g}" for x in self.coordinates[np.nanargmax(errors)])
+            on_mesh = len(self.coordinates) > 1
+            new = f"{row['on new points']:.3g}".replace("nan", "not measured")
             lines += [
                 f"{name} (standard deviation {row['deviation']:.3g})",
-                f"  error on the training mesh: {row['on the mesh']:.3g}",
-                f"  error on new points: {row['on new points']:.3g}".replace("nan", "not measured"),
+                f"  error{' on the training mesh' * on_mesh}: {row['on the mesh']:.3g}",
+                *[f"  error on new points: {new}"] * on_mesh,
                 f"  worst run: {row['worst run']}, with {row['its error']:.3g}",
-                f"  worst point: ({place}), with {np.nanmax(errors):.3g}",
+                *[f"  worst point: ({place}), with {np.nanmax(errors):.3g}"] * on_mesh,
                 f"  winner: {row['winner']}, with {row['its weight']:.0%} of the blend",
             ]
+        lines += self.notes
         if len(self.next_runs):
             lines += ["Runs to make next:", self.next_runs.to_string(index=False)]
         return "\n".join(lines)

@@ -4,15 +4,16 @@ import keras
 import numpy as np
 from keras import KerasTensor, layers, ops
 
-from .._utils.scaling import Range, Standard
+from .._utils.scaling import Range
 from .blend import Blend
 from .mesh import TOUCHING, Neighbours
+from .quantities import Quantities
 
 
 def stock_model(
-    blend: Blend, setting: np.ndarray, axes: Range, quantities: Standard
+    blend: Blend, setting: np.ndarray, axes: Range, quantities: Quantities
 ) -> keras.Model:
-    """The networks' mean, plus the nodes' corrections as `Neighbours.spread` has them."""
+    """The networks' mean, plus the nodes' corrections as `Neighbours.weights` spreads them."""
     inputs = keras.Input((None, len(axes.low)), dtype="float32", name="coordinates")
     centred = ops.subtract(inputs, _single((axes.low + axes.high) / 2))
     points = ops.multiply(centred, _single(2 / axes.width))
@@ -34,6 +35,14 @@ def stock_model(
         terms.append(_spread(blend.neighbours(nodes), corrections, points))
     scaled = sum(terms[1:], terms[0])
     outputs = ops.add(ops.multiply(scaled, _single(quantities.deviation)), _single(quantities.mean))
+    if quantities.is_logarithm.any():
+        chosen = _single(quantities.is_logarithm)
+        powers = ops.exp(ops.multiply(outputs, chosen))
+        powers = ops.subtract(powers, _single(np.nan_to_num(quantities.shift)))
+        outputs = ops.multiply(powers, chosen) + ops.multiply(outputs, 1 - chosen)
+    for bound, within in ((quantities.low, ops.maximum), (quantities.high, ops.minimum)):
+        if np.isfinite(bound).any():
+            outputs = within(outputs, np.nan_to_num(_single(bound)))
     return keras.Model(inputs, outputs, name="surrogate")
 
 
@@ -50,7 +59,7 @@ def _spread(neighbours: Neighbours, values: np.ndarray, points: KerasTensor) -> 
         rule = rules(place)
         beyond = ops.greater(ops.sum(points * rule[:, :, :axes], axis=2), rule[:, :, axes])
         place = ops.cast(ops.where(beyond, rule[:, :, axes + 2], rule[:, :, axes + 1]), "int32")
-    around = ops.cast(_table(neighbours.around)(place), "int32")
+    around = ops.cast(_table(neighbours.around(np.arange(tree.node_count)))(place), "int32")
     offsets = _table(neighbours.nodes)(around) - ops.expand_dims(points, 2)
     squared = ops.sum(offsets * offsets, axis=3, keepdims=True) + TOUCHING
     shares = ops.square(ops.min(squared, axis=2, keepdims=True) / squared)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import keras
@@ -12,16 +12,21 @@ from numpy.typing import ArrayLike
 
 from .._utils import checks
 from .._utils.files import FilePath
-from .._utils.scaling import ROUNDING, Range, Standard, varies
+from .._utils.scaling import ROUNDING, Range, varies
 from . import files
+from .arrays import PerRun, is_listed, names_of, point_sets, with_columns
 from .blend import Blend
 from .design import Design
-from .fitting import MEMBERS, Fitting, Start, Validation
+from .fitting import MEMBERS, Fitting, Start
+from .mesh import Mesh
 from .networks import Networks
+from .parameters import Parameters, column_names, decoded, encoded, parameter_table
+from .quantities import Quantities
 from .report import Report
-from .runs import Parameters, PerRun, checked_runs, is_listed, parameter_table, point_sets
+from .runs import checked_runs
 from .stock import stock_model
 from .uncertainty import NEAR
+from .validation import Validation
 
 STEPS = 4000
 # Points are outside the mesh at this share of its size beyond its bounds.
@@ -42,12 +47,16 @@ class Fitted:
     quantity_names: list[str]
     run_labels: list[str]
     has_quantity_axis: bool
-    # The value of each parameter that did not vary, and NaN for the others.
+    # The value of each of the parameters' columns that did not vary, and NaN for the others.
     constants: np.ndarray
     axes: Range
-    quantities: Standard
+    quantities: Quantities
     blend: Blend
     validation: Validation
+    levels: dict[str, list[str]] = field(default_factory=dict)
+    axis_names: list[str] = field(default_factory=list)
+    has_coordinates: bool = True
+    notes: list[str] = field(default_factory=list)
 
 
 class Surrogate:
@@ -86,7 +95,7 @@ class Surrogate:
         self,
         parameters: Parameters,
         snapshots: PerRun,
-        coordinates: PerRun,
+        coordinates: PerRun | None = None,
         groups: ArrayLike | None = None,
         *,
         quantity_names: Sequence[str] | None = None,
@@ -94,45 +103,55 @@ class Surrogate:
         """Learn from these runs, and forget any earlier ones.
 
         Args:
-            parameters: (runs, D). A data frame names the parameters, and its index the runs.
+            parameters: (runs, D). A data frame names the parameters, and its index the runs. A
+                column of words or categories is a label, such as a material.
             snapshots: (runs, points) or (runs, points, quantities), or a list with an array for
-                each run. NaN, masked and fill values are missing points.
+                each run. NaN, masked and fill values are missing points. Without coordinates,
+                (runs,) or (runs, quantities).
             coordinates: (points, axes), (runs, points, axes), or a list with an array for each run.
             groups: A label for each run. Runs of one group, such as the time steps of one
                 simulation, are held out together. Repeats of one setting always are.
-            quantity_names: For the report and the file.
+            quantity_names: For the report and the file. By default a data frame's columns.
         """
         runs = checked_runs(parameters, snapshots, coordinates, groups)
         count = runs.values.shape[-1]
         default = [f"quantity {index}" for index in range(count)]
+        if coordinates is None or is_listed(snapshots):
+            default = names_of(snapshots) or default
         names = default if quantity_names is None else list(map(str, np.atleast_1d(quantity_names)))
         if not len(names) == len(set(names)) == count:
             raise ValueError(f"`quantity_names` must be {count} different names. Received: {names}")
         free = varies(runs.parameters)
         if not free.any():
             raise ValueError("`parameters` must differ between runs by more than rounding")
-        # One order, whichever the runs came in.
-        order = np.lexsort([np.nansum(runs.values, axis=(1, 2)), *runs.parameters.T[free][::-1]])
-        values = runs.values[order]
-        points = runs.points[order] if len(runs.points) > 1 else runs.points
-        axes, quantities = Range.of_points(points), Standard.of(values)
+        axes, points, values = Range.of_points(runs.points), runs.points, runs.values
+        for own in points:
+            own[...] = axes(own)
         random = np.random.default_rng(self.random_state)
-        design = Design.of(runs.parameters[order][:, free], runs.groups[order], random)
+        design = Design.of(runs.parameters[:, free], runs.groups, random)
+        mesh = Mesh.of(points, design, random)
+        quantities = Quantities.scaling(values, mesh.on_nodes(points, values), design)
         bar = keras.utils.Progbar(self.steps + 1, verbose=self.verbose and self.steps > 0)
         bar.update(0)
-        fitting = Fitting(design, axes(points), quantities(values), random)
+        fitting = Fitting(design, mesh, points, values, quantities, random)
         blend, validation = fitting.run(type(self)._start, self.steps, bar.update)
         bar.update(self.steps + 1)
+        varied = np.array(column_names(list(runs.table), runs.levels))[free]
+        constant = [name for name in runs.table if name not in varied]
         self._state = Fitted(
-            runs.parameter_names,
+            list(runs.table),
             names,
-            runs.labels,
+            list(map(str, runs.table.index)),
             runs.has_quantity_axis,
             np.where(free, np.nan, np.median(runs.parameters, axis=0)),
             axes,
             quantities,
             blend,
-            replace(validation, by_run=validation.by_run[np.argsort(order)]),
+            replace(validation, by_run=validation.by_run[np.argsort(runs.rows)]),
+            runs.levels,
+            names_of(coordinates),
+            coordinates is not None,
+            runs.notes + _notes(constant, names, quantities),
         )
         return self
 
@@ -164,20 +183,19 @@ class Surrogate:
         """
         fitted, settings = self._fitted, self._settings(parameters)
         if coordinates is None:
-            self._require_mesh()
+            self._require_mesh(of_points=False)
             sets: list[Any] = [None]
         else:
             sets = self._scaled_points(coordinates, len(settings))
         # What single precision does to a coordinate, twice over.
         rounding = 2**-21 * (1 + np.abs(fitted.axes.low) / fitted.axes.width)
         each_run = sets * (len(settings) // len(sets))
-        values, variances = zip(*fitted.blend(settings, each_run, rounding), strict=True)
-        results: list[Any] = [
-            [fitted.quantities.undo(each) for each in values],
-            [np.sqrt(each) * fitted.quantities.deviation for each in variances],
-        ]
-        if not fitted.has_quantity_axis:
-            results = [[each[:, 0] for each in result] for result in results]
+        kept = slice(None) if fitted.has_coordinates else 0, ... if fitted.has_quantity_axis else 0
+        results: list[Any] = [[], []]
+        for values, variance in fitted.blend(settings, each_run, rounding):
+            results[0].append(fitted.quantities.undo(values)[kept])
+            if return_std:
+                results[1].append(fitted.quantities.deviations(values, variance)[kept])
         if not (is_listed(coordinates) and len(coordinates) == len(sets)):  # type: ignore[arg-type]
             results = [np.array(result) for result in results]
         return tuple(results) if return_std else results[0]
@@ -191,7 +209,7 @@ class Surrogate:
     def report(self, next_runs: int = 5) -> Report:
         """What validation found, with this many settings to run next. Print it, or plot it."""
         fitted, found, blend = self._fitted, self._fitted.validation, self._fitted.blend
-        names, spread = fitted.quantity_names, fitted.quantities.deviation
+        names, spread = fitted.quantity_names, fitted.quantities.spread
         runs = pd.DataFrame(np.sqrt(found.by_run) * spread, fitted.run_labels, names)
         weights = blend.weights
         index = pd.MultiIndex.from_product(
@@ -216,7 +234,8 @@ class Surrogate:
             runs,
             fitted.axes.undo(blend.mesh.nodes),
             np.sqrt(found.by_node) * spread,
-            pd.DataFrame(rows, columns=fitted.parameter_names),
+            decoded(rows, fitted.parameter_names, fitted.levels),
+            list(fitted.notes),
         )
 
     def save(self, path: FilePath) -> None:
@@ -235,6 +254,7 @@ class Surrogate:
         fitted, settings = self._fitted, self._settings(parameters, stacklevel=4)
         if len(settings) != 1:
             raise ValueError(f"`specialize` needs one setting. Received: {len(settings)} rows")
+        self._require_coordinates()
         offset = np.abs(fitted.axes.low) / fitted.axes.width
         if (offset > FARTHEST).any():
             raise ValueError(
@@ -243,7 +263,13 @@ class Surrogate:
             )
         return stock_model(fitted.blend, settings[0], fitted.axes, fitted.quantities)
 
-    def _require_mesh(self) -> None:
+    def _require_coordinates(self) -> None:
+        if not self._fitted.has_coordinates:
+            raise ValueError("This surrogate was fitted without `coordinates`, so it has no points")
+
+    def _require_mesh(self, of_points: bool = True) -> None:
+        if of_points:
+            self._require_coordinates()
         if not self._fitted.blend.mesh.shared:
             raise ValueError("The training runs shared no mesh, so `coordinates` must be given")
 
@@ -251,13 +277,13 @@ class Surrogate:
         """The columns that varied in training, after a warning of any row far from the runs."""
         fitted, uncertainty = self._fitted, self._fitted.blend.uncertainty
         table = parameter_table(parameters, fitted.parameter_names)
-        rows, free = table.to_numpy(), np.isnan(fitted.constants)
+        rows, free = encoded(table, fitted.levels), np.isnan(fitted.constants)
         nearest, beyond = uncertainty.distances(rows[:, free])
-        outside = np.abs(rows - fitted.constants) > ROUNDING * np.abs(fitted.constants) + 1e-14
+        outside = np.abs(rows - fitted.constants) > ROUNDING * np.abs(fitted.constants)
         outside[:, free] = beyond > NEAR
         if len(far := np.flatnonzero(outside.any(axis=1) | (nearest > uncertainty.reach))):
             row, column = far[0], outside[far[0]].argmax()
-            name = fitted.parameter_names[column]
+            name = column_names(fitted.parameter_names, fitted.levels)[column]
             if not outside[row, column]:
                 reason = (
                     f"it lies {nearest[row]:.2g} from the nearest run, with each parameter's "
@@ -279,9 +305,11 @@ class Surrogate:
         return rows[:, free]
 
     def _scaled_points(self, coordinates: PerRun, runs: int) -> list[np.ndarray]:
+        self._require_coordinates()
         axes = self._fitted.axes
+        coordinates = with_columns(self._fitted.axis_names, coordinates, "coordinates")
         on_one_axis = len(axes.low) == 1 and is_listed(coordinates)
-        sizes = [len(each) for each in coordinates] if on_one_axis else []  # type: ignore
+        sizes = [len(each) for each in coordinates] if on_one_axis else []
         sets = point_sets(coordinates, runs, sizes if len(sizes) == runs < sum(sizes) else ())
         if sets[0].shape[1] != len(axes.low) or any(np.isnan(each).any() for each in sets):
             raise ValueError(
@@ -298,3 +326,15 @@ class Surrogate:
                 stacklevel=3,
             )
         return [axes(each) for each in sets]
+
+
+def _notes(constant: list[str], names: list[str], quantities: Quantities) -> list[str]:
+    """What a fit has decided by itself."""
+    low, high = np.isfinite(quantities.low), np.isfinite(quantities.high)
+    found = {
+        "Ignored, since they do not vary": constant,
+        "Learned as logarithms": np.array(names)[quantities.is_logarithm].tolist(),
+        "Kept from falling below 0": np.array(names)[low].tolist(),
+        "Kept from rising above 1, or above 100 for a percentage": np.array(names)[high].tolist(),
+    }
+    return [f"{what}: {checks.listed(which)}." for what, which in found.items() if which]

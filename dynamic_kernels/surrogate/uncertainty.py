@@ -7,7 +7,8 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.stats import qmc
 
-from .design import Design, merged
+from .arrays import parts
+from .design import Design
 from .process import Process, Warp
 
 # The share of validation's errors within two deviations. New runs fare a little worse.
@@ -18,6 +19,9 @@ ANY_SETTING, ANY_NODE = 0.1, 0.02
 # but never within `NEAR` of a run. It is also far at `NEAR` outside a range. Ranges have size 1.
 FAR, NEAR = 1.5, 0.05
 CANDIDATES = 512
+# Settings that keep within this share of their ranges of a plane lie in it, but for their digits.
+_FIXED = 1e-3
+ALL = slice(None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,43 +41,64 @@ class Uncertainty:
 
     @classmethod
     def of(
-        cls, guide: Process, design: Design, errors: np.ndarray, discord: np.ndarray
+        cls,
+        guide: Process,
+        design: Design,
+        squares: np.ndarray,
+        nodes: np.ndarray,
+        errors: np.ndarray,
+        discord: np.ndarray | float,
     ) -> tuple[Self, np.ndarray]:
-        """`errors` and `discord` are each run's at the nodes, while it was held out.
+        """From each setting's squared held-out errors at all nodes. It keeps that very array.
 
-        Also returns each setting's variance without what its own unit has shown, or any discord.
+        `errors` and `discord` are each run's at the `nodes`. There it also returns each setting's
+        variance without what its own unit has shown, or any discord.
         """
-        left_out = np.empty((len(design.settings), 1, 1))
-        left_out[np.concatenate(design.units), 0, 0] = guide.left_out(design.units)[1]
-        squares = merged(errors**2, design.which) / left_out
-        overall = np.nanmean(squares, axis=(0, 1))
-        squares = np.where(np.isnan(squares), overall, squares)
-        squares += ANY_NODE * squares.mean(axis=1, keepdims=True)
-        z, others, ones = _even(guide, design.settings), design.others(), np.ones(errors.shape[-1])
-        nearest = np.where(others, cdist(z, z), np.inf).min(axis=1)
+        count, solver = len(design.settings), replace(guide)
+        left_out = np.empty((count, 1, 1))
+        for fold, units in enumerate(design.folds):
+            left_out[design.held(fold), 0, 0] = solver.left_out(units)[1]
+        del solver
+        squares /= left_out
+        overall = np.nanmean(squares[:, nodes], axis=(0, 1), dtype="float64")
+        for row in squares:
+            row[...] = np.where(np.isnan(row), overall, row)
+            row += ANY_NODE * row.mean(axis=0, dtype="float64")
+        z, ones = _even(guide, design.settings), np.ones(errors.shape[-1])
+        sampled = cls(guide, squares[:, nodes], 0.0, ones, 0 * ones)
+        nearest, held_out = np.empty(count), np.empty(sampled.squares.shape)
+        for rows in parts(count, count):
+            others = design.others(rows)
+            nearest[rows] = np.where(others, cdist(z[rows], z), np.inf).min(axis=1)
+            held_out[rows] = sampled._local(design.settings[rows], others) * left_out[rows]
         reach = max(FAR * float(np.quantile(nearest, 0.95)), NEAR)
-        raw = cls(guide, squares.astype("float32"), reach, ones, 0 * ones)
-        held_out = raw._local(design.settings, others) * left_out
         factor = factor_to_cover(errors**2, held_out[design.which] + discord)
-        scaled = replace(raw, squares=(squares * factor).astype("float32"), of_discord=factor)
-        return scaled, held_out * factor
+        squares *= factor
+        return cls(guide, squares, reach, factor, 0 * ones), held_out * factor
 
-    def _local(self, settings: np.ndarray, usable: np.ndarray | bool = True) -> np.ndarray:
+    def _local(
+        self,
+        settings: np.ndarray,
+        usable: np.ndarray | bool = True,
+        nodes: slice | np.ndarray = ALL,
+    ) -> np.ndarray:
         z = [self.guide.warp(each) * self.guide.rates for each in (settings, self.guide.settings)]
         squared = np.where(usable, cdist(*z, "sqeuclidean") + 1e-30, np.inf)
         # The few nearest runs count alike, since one run's error may be small by luck.
         few = np.sort(squared, axis=1)[:, :3]
         closeness = 1 / (squared + np.where(np.isfinite(few), few, 0).max(axis=1)[:, None]) ** 2
         shares = [each / each.sum(axis=1, keepdims=True) for each in (closeness, squared < np.inf)]
-        return np.tensordot(
-            (shares[0] + ANY_SETTING * shares[1]).astype("float32"), self.squares, 1
-        )
+        mix, squares = shares[0] + ANY_SETTING * shares[1], self.squares[:, nodes]
+        # In parts, since the product makes a copy of the squares in double precision.
+        blocks = parts(squares.shape[1], squares[:, 0].size)
+        return np.concatenate([np.tensordot(mix, squares[:, each], 1) for each in blocks], axis=1)
 
-    def variance(self, settings: np.ndarray) -> np.ndarray:
+    def variance(self, settings: np.ndarray, nodes: slice | np.ndarray) -> np.ndarray:
         # A power can fold a whole side of a range into one point, and hide how far a setting is.
         off_centre = np.abs(_even(self.guide, settings) - 0.5).max(axis=1)
         lost = np.maximum(off_centre - 1, 0)[:, None, None] ** 2
-        return self._local(settings) * self.guide.variance(settings)[:, None, None] + lost
+        local = self._local(settings, nodes=nodes)
+        return local * self.guide.variance(settings)[:, None, None] + lost
 
     def distances(self, settings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """To the nearest run, and outside each parameter's range."""
@@ -91,17 +116,23 @@ class Uncertainty:
             return self.guide.settings[:0]
         runs, random = self.guide.settings, np.random.default_rng(0)
         low, high = runs.min(axis=0), runs.max(axis=0)
-        anywhere = low + (high - low) * qmc.Halton(len(low), seed=0).random(CANDIDATES)
+        anywhere = low + (high - low) * qmc.Sobol(len(low), seed=0).random(CANDIDATES)
         first, second = random.choice(runs, (2, CANDIDATES))
         between = first + (second - first) * random.uniform(0.1, 0.9, (CANDIDATES, 1))
-        pool = np.r_[anywhere[self.distances(anywhere)[0] <= self.reach], between]
-        # Parameters that were whole numbers stay so, unless that leaves too few new settings.
-        for rounded in (np.where((runs % 1 == 0).all(axis=0), pool.round(), pool), pool):
-            new = np.unique(rounded[self.distances(rounded)[0] > 0], axis=0)
-            if len(new) >= count:
-                break
-        pool = new
-        size = replace(self, squares=self.squares.mean(axis=(1, 2)))._local(pool) + 1e-30
+        pool, whole = np.concatenate([anywhere, between]), (runs % 1 == 0).all(axis=0)
+        # Whole numbers stay whole. Switches, such as a label's columns, are set as in some run.
+        switches = whole & (low == 0) & (high == 1)
+        pool[:, whole], pool[:, switches] = (
+            pool[:, whole].round(),
+            np.r_[second, first][:, switches],
+        )
+        nearest = self.distances(pool)[0]
+        near = (nearest <= self.reach) | (np.arange(len(pool)) >= CANDIDATES)
+        pool = np.unique(pool[near & (nearest > 0) & _keep_constraints(pool, runs)], axis=0)
+        if not len(pool):
+            return pool
+        means = self.squares.mean(axis=(1, 2), keepdims=True)
+        size = replace(self, squares=means)._local(pool).ravel() + 1e-30
         covariance = self.guide.joint_variance(pool)
         chosen: list[int] = []
         for _ in range(min(count, len(pool))):
@@ -111,6 +142,16 @@ class Uncertainty:
             chosen.append(best := int(gain.argmax()))
             covariance = covariance - np.outer(covariance[best], covariance[best]) / variance[best]
         return pool[chosen]
+
+
+def _keep_constraints(candidates: np.ndarray, runs: np.ndarray) -> np.ndarray:
+    """Which keep each linear relation of the runs, such as shares that add up to 1."""
+    mean, width = runs.mean(axis=0), np.ptp(runs, axis=0)
+    _, sizes, directions = np.linalg.svd((runs - mean) / width, full_matrices=False)
+    fixed = directions[sizes < _FIXED * np.sqrt(len(runs))]
+    # With as few runs as parameters, such relations hold by chance.
+    fixed = fixed[: len(fixed) * (len(runs) > runs.shape[1] + 1)]
+    return (np.abs((candidates - mean) / width @ fixed.T) < 4 * _FIXED).all(axis=1)
 
 
 def _even(guide: Process, settings: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ No other module knows an old format. To change one, raise its number and add a s
 """
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +54,19 @@ def results(manifest: Saved, rows: Rows, ours: Saved, former: str | None) -> tup
             options["data"] = ours["options"]["data"]
         manifest = {**manifest, "options": options}
     return {**manifest, "format": 4}, rows
+
+
+def surrogate_manifest(folder: Path, manifest: Saved, digest: Callable[[Path], str]) -> Saved:
+    """Release 0.4.0 listed no files, kept the axes' names in `axes.txt`, and wrote with meshio."""
+    if "files" in manifest:
+        return manifest
+    signs = dict.fromkeys(("model.surrogate", "errors.png", "next-runs.csv"), b"")
+    signs |= {"report.md": b"# Surrogate\n", "mesh.vtu": b"meshio", "errors.vtu": b"meshio"}
+    found = [folder / name for name in signs if (folder / name).is_file()]
+    files = {path.name: digest(path) for path in found if signs[path.name] in path.read_bytes()}
+    axes = folder / "axes.txt"
+    names = axes.read_text("utf-8").splitlines() if axes.is_file() else []
+    return {**manifest, "files": files, "axes": names}
 
 
 def run_files(folder: Path, saved_format: int) -> None:

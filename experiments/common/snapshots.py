@@ -20,24 +20,30 @@ class Snapshots(NamedTuple):
     parameters: np.ndarray  # (runs, D)
     values: np.ndarray  # (runs, points, quantities)
     coordinates: np.ndarray  # (points, axes), or (runs, points, axes)
-    grid: tuple[int, ...]
+    grid: tuple[int, ...]  # empty if the file has no coordinates
     test: np.ndarray | None
     groups: np.ndarray | None
 
 
-def read(path: Path) -> Snapshots:
+def read(path: Path, needs_points: bool = True) -> Snapshots:
     if path.suffix.lower() != ".npz" or not zipfile.is_zipfile(path):
         raise InputError(f"{path} is missing, or is not an .npz file as `numpy.savez` writes one")
     with naming(path):
-        return _shaped(_arrays(path))
+        arrays = _arrays(path, REQUIRED if needs_points else ("snapshots", "parameters"))
+        if "coordinates" in arrays:
+            return _shaped(arrays)
+        if (values := arrays["snapshots"]).ndim not in (1, 2):
+            raise InputError("it lacks coordinates, so snapshots must be (runs, quantities)")
+        one_point = {"snapshots": values[:, None], "coordinates": np.zeros(1)}
+        return _shaped(arrays | one_point)._replace(grid=())
 
 
-def _arrays(path: Path) -> dict[str, np.ndarray]:
+def _arrays(path: Path, required: tuple[str, ...]) -> dict[str, np.ndarray]:
     """Only those that are used, so the file may hold anything else."""
     arrays = {}
     with np.load(path) as file:
         found = {name.lower(): name for name in file}
-        if missing := [each for each in REQUIRED if each not in found]:
+        if missing := [each for each in required if each not in found]:
             raise InputError(
                 f"it lacks {' and '.join(missing)}, and has {', '.join(file) or 'none'}"
             )

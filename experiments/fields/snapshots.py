@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from dynamic_kernels._utils.scaling import Range
+from dynamic_kernels.surrogate.arrays import numbers
 from dynamic_kernels.surrogate.design import distinct
-from dynamic_kernels.surrogate.runs import numbers, without_marks
+from dynamic_kernels.surrogate.faults import without_marks
 
 from ..common import snapshots
 from ..common.errors import InputError, naming, refusing

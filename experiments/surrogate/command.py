@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--group", metavar="COLUMN", help="runs with one value here are held out together")
     for flag, about in (
         ("--ignore", "columns of the table that are no parameters"),
-        ("--quantities", "the results to learn (default: all)"),
+        ("--quantities", "the results to learn, which may be columns of the table (default: all)"),
     ):
         add(flag, **names, help=about)  # type: ignore[arg-type]
     add("--steps", type=whole(0, 10**6), metavar="N", help="of the networks' training; 0 for none")

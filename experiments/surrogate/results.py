@@ -1,36 +1,35 @@
-"""One run's result file: reading it, and writing one that ParaView opens."""
+"""One run's result file: reading its points and quantities, and writing a prediction."""
 
-import html
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import meshio
 import numpy as np
 import pandas as pd
 
-from ..common.errors import InputError, UnclearError, naming
-from ..common.files import replacing
+from ..common.errors import InputError, naming
 from ..common.reports import escape
-from ..common.tables.cells import fold, parse_numbers
-from ..common.tables.reader import find_column, read_table
+from ..common.tables.cells import fold
+from ..common.tables.reader import find_column
+from . import meshes, tables
 from .settings import Options
 
-_MESHES = {".vtu": meshio.vtu, ".vtk": meshio.vtk, ".xdmf": meshio.xdmf, ".xmf": meshio.xdmf}
-SUFFIXES = (*_MESHES, ".csv", ".tsv")
-MOST_BYTES = 2**31
-# The names of columns that only number the rows, and of those that hold coordinates.
-_COUNTER = re.compile(
-    r"((run|case|sim(ulation)?|sample|design|node|point|cell)[ _-]?(id|no\.?|nr|number|#)?"
-    r"|id|no\.?|nr|#|index|column 1)"
-)
+TABLES = (".csv", ".tsv")
+SUFFIXES = (*meshes.SUFFIXES, *TABLES)
+_PARAVIEW_AXIS = re.compile(r"points[:_ ]?[012]")
 _AXIS = re.compile(
-    r"(?:points[:_ ]?([012])|(?:coord(?:inate)?s?[:_ -]?)?([rxyz])(?:[ _-]?coord(?:inate)?)?)"
-    r" ?(?:[\[(] ?(?:[mcknμu]?m|in|ft|-) ?[\])])?"
+    r"(?:coord(?:inate)?s?[:_ -]?)?([rxyz])(?:[ _-]?coord(?:inate)?)?"
+    r" ?(?:[\[(] ?(?:[mcknμµu]?m|in|ft|-) ?[\])])?",
+    re.IGNORECASE,
 )
-_COMPONENT = re.compile(r"(.*)\[\d+\]")
+# What ParaView adds to the solver's own arrays.
+_HELPER = re.compile(
+    r"vtk.*|arc_length|points_magnitude|(point|cell|process) ?id|cell type|block (name|number)"
+    r"|structured coordinates.*"
+)
+_VALID = "vtkValidPointMask"
 
 
 class Result(NamedTuple):
@@ -40,68 +39,56 @@ class Result(NamedTuple):
     names: list[str]
     arrays: list[str]
     axes: list[str]
-    # With those arrays alone, where the file has them.
-    mesh: meshio.Mesh | None
+    units: dict[str, str]
+    # With those arrays alone.
+    mesh: meshes.Mesh | None
 
 
-def plain_numbers(cells: pd.Series) -> pd.Series:
-    """Under either decimal mark, with NaN for any other cell."""
-    return pd.to_numeric(cells.astype(str).str.replace(",", "."), errors="coerce")
-
-
-def is_counter(cells: pd.Series) -> bool:
-    """Whether a column only tells the rows apart. `NO` may be a gas, and `ID` a diameter."""
-    numbers = plain_numbers(cells)
-    whole = numbers.isna().all() or ((numbers % 1 == 0).all() and numbers.is_unique)
-    return bool(whole and is_named_as_counter(cells.name))
-
-
-def is_named_as_counter(name: object) -> bool:
-    return bool(_COUNTER.fullmatch(fold(name)))
-
-
-def numbers_of(table: pd.DataFrame, options: Options, advice: str) -> pd.DataFrame:
-    try:
-        return parse_numbers(table, options.decimal)
-    except UnclearError as error:
-        advice = "give --decimal" if error.setting == "decimal" else advice
-        raise InputError(f"{error}; {advice}") from None
+def is_mesh(path: Path) -> bool:
+    return path.suffix.lower() in meshes.SUFFIXES
 
 
 def read(path: Path, options: Options, wanted: Sequence[str], axes: Sequence[str] = ()) -> Result:
     """Without names, all of the file's quantities: those on its points or else on its cells."""
-    if path.suffix.lower() not in _MESHES:
+    if not is_mesh(path):
         return _from_table(path, options, wanted, axes or options.coordinates)
-    mesh = read_mesh(path)
+    mesh = meshes.read(path)
     with naming(path):
-        on_cells = {name: np.concatenate(each) for name, each in mesh.cell_data.items() if each}
-        both = on_cells | mesh.point_data
+        on_points, on_cells = (meshes.values(mesh, place) for place in (False, True))
+        both = on_cells | on_points
         arrays = [find_column(name, both) for name in wanted]
         if not wanted:
             # Whole numbers are the mesh's own tags.
-            floats = [name for name, values in both.items() if values.dtype.kind == "f"]
-            arrays = [name for name in floats if name in mesh.point_data] or floats
+            floats = [n for n in both if both[n].dtype.kind == "f" and not _is_helper(n, both)]
+            arrays = [name for name in on_points if name in floats] or floats
             _tell(arrays, both)
         if not arrays:
             raise InputError("it holds a mesh, but no results")
-        if set(arrays) <= set(mesh.point_data):
-            data, points = {name: mesh.point_data[name] for name in arrays}, mesh.points
-            kept = meshio.Mesh(mesh.points, mesh.cells, data)
-        elif set(arrays) <= set(on_cells):
-            data, points = {name: on_cells[name] for name in arrays}, _centres(mesh)
-            kept = meshio.Mesh(
-                mesh.points, mesh.cells, None, {n: mesh.cell_data[n] for n in arrays}
-            )
-        else:
+        data = on_points if set(arrays) <= set(on_points) else on_cells
+        if not set(arrays) <= set(data):
             raise InputError("some --quantities lie on points and some on cells: fit them apart")
-    columns = [values.reshape(len(points), -1) for values in data.values()]
+    points = meshes.points(mesh, data is on_cells)
+    columns = [data[name].reshape(len(points), -1) for name in arrays]
     names = [
         f"{name}[{index}]" if each.shape[1] > 1 else name
         for name, each in zip(arrays, columns, strict=True)
         for index in range(each.shape[1])
     ]
-    # meshio leaves out, and warns of, the cells that it does not know.
-    return Result(points, np.hstack(columns), names, arrays, [], kept if mesh.cells else None)
+    values = _only_valid(np.hstack(columns), data.get(_VALID))
+    return Result(
+        points, values, names, arrays, [], {}, meshes.keeping(mesh, arrays, data is on_cells)
+    )
+
+
+def _is_helper(name: str, present: Iterable[str]) -> bool:
+    vector = name.removesuffix("_Magnitude")
+    has_vector = vector != name and bool({f"{vector}:0", f"{vector}_0"} & set(present))
+    return has_vector or bool(_HELPER.fullmatch(fold(name)))
+
+
+def _only_valid(values: np.ndarray, valid: np.ndarray | None) -> np.ndarray:
+    """ParaView gives zeros to the points of a line or a grid that lie outside the mesh."""
+    return values if valid is None else np.where(valid.reshape(-1, 1) != 0, values, np.nan)
 
 
 def _tell(arrays: Sequence[str], present: Iterable[str], start: str = "") -> None:
@@ -110,156 +97,83 @@ def _tell(arrays: Sequence[str], present: Iterable[str], start: str = "") -> Non
     print(escape.printable(f"{start}Quantities: {', '.join(arrays)}.{end}"), file=sys.stderr)
 
 
-def _centres(mesh: meshio.Mesh) -> np.ndarray:
-    return np.array(
-        [
-            mesh.points[np.unique(np.concatenate(cell))].mean(axis=0)
-            for block in mesh.cells
-            for cell in block.data
-        ]
-        if any(block.type.startswith("polyhedron") for block in mesh.cells)
-        else np.concatenate([mesh.points[block.data].mean(axis=1) for block in mesh.cells])
-    )
-
-
-def read_mesh(path: Path) -> meshio.Mesh:
-    with naming(path):
-        if path.stat().st_size > MOST_BYTES:
-            raise InputError(f"it passes the limit of {MOST_BYTES // 2**30} GiB")
-        reader = _MESHES[path.suffix.lower()]
-        try:
-            if reader is meshio.xdmf and b'"Temporal"' in path.read_bytes():
-                return _only_step(path)
-            return reader.read(str(path))
-        except InputError:
-            raise
-        except Exception as error:  # A damaged file ends in whatever error its parser meets.
-            raise InputError(
-                f"cannot read it as a mesh ({error or type(error).__name__})"
-            ) from None
-
-
-def _only_step(path: Path) -> meshio.Mesh:
-    """Solvers save even a steady result as a series in time."""
-    with meshio.xdmf.TimeSeriesReader(path) as series:
-        if series.num_steps != 1:
-            raise InputError(f"it has {series.num_steps} time steps: give each a file and a row")
-        return meshio.Mesh(*series.read_points_cells(), *series.read_data(0)[1:])
-
-
 def _from_table(path: Path, options: Options, wanted: Sequence[str], axes: Sequence[str]) -> Result:
-    table = read_table(path, columns=[*axes, *wanted], encoding=options.encoding)
+    table = tables.read(path, options, [*axes, *wanted])
     with naming(path):
         axes = list(axes or _axes(table))
         arrays = list(wanted) or [
-            name
+            str(name)
             for name, cells in table.drop(columns=axes).items()
-            if not is_counter(cells) and cells.str.match(r"\W*\d").any()
+            if tables.has_numbers(cells) and not tables.is_counter(cells)
+            if not _is_helper(str(name), table)
         ]
         if not arrays:
             raise InputError("it holds coordinates, but no results")
         if not wanted:
             _tell(arrays, table.drop(columns=axes), f"Coordinates: {', '.join(axes)}. ")
-        found = numbers_of(table[[*axes, *arrays]], options, "mend it, or name other --quantities")
-    found = found.dropna(subset=axes)
-    return Result(found[axes].to_numpy(), found[arrays].to_numpy(), arrays, arrays, axes, None)
+        used = table[[*axes, *arrays]]
+        found = tables.numbers_of(used, options, "mend it, or name other --quantities")
+        units = tables.units_of(used)
+    valid = tables.plain_numbers(table[_VALID]).to_numpy() if _VALID in table else None
+    points, values = found[axes].to_numpy(), _only_valid(found[arrays].to_numpy(), valid)
+    placed = ~np.isnan(points).any(axis=1)
+    return Result(points[placed], values[placed], arrays, arrays, axes, units, None)
 
 
 def _axes(table: pd.DataFrame) -> list[str]:
-    found = {name: match for name in table if (match := _AXIS.fullmatch(fold(name)))}
-    if not found:
+    if of_paraview := [name for name in table if _PARAVIEW_AXIS.fullmatch(fold(name))]:
+        return sorted(of_paraview, key=fold)
+    letters = {name: match[1] for name in table if (match := _AXIS.fullmatch(name))}
+    # Beside x and y, a Z or an R is more likely a quantity.
+    if not letters or len({letter.isupper() for letter in letters.values()}) > 1:
         raise InputError(f"name its --coordinates, among {', '.join(list(table)[:12])}")
-    return sorted(found, key=lambda name: found[name][1] or found[name][2])
+    return sorted(letters, key=letters.__getitem__)
+
+
+def has_points(path: Path, options: Options) -> bool:
+    """Whether a table has columns of coordinates, which a solver's log lacks."""
+    try:
+        table = tables.read(path, options, options.coordinates)
+    except InputError:
+        return False
+    found = (_AXIS.fullmatch(name) or _PARAVIEW_AXIS.fullmatch(fold(name)) for name in table)
+    return bool(options.coordinates) or any(found)
 
 
 def read_points(
     path: Path, options: Options, axes: Sequence[str]
-) -> tuple[np.ndarray, meshio.Mesh | None]:
-    """Of a mesh or a table to predict on."""
-    if path.suffix.lower() in _MESHES:
-        mesh = read_mesh(path)
-        return mesh.points, meshio.Mesh(mesh.points, mesh.cells)
-    table = read_table(path, columns=axes, encoding=options.encoding)
+) -> tuple[np.ndarray, dict[str, str], meshes.Mesh | None]:
+    """Of a mesh or a table to predict on, with their units."""
+    if is_mesh(path):
+        mesh = meshes.keeping(meshes.read(path), [])
+        return meshes.points(mesh), {}, mesh
+    table = tables.read(path, options, axes)
     with naming(path):
-        return numbers_of(
-            table[list(axes or _axes(table))], options, "mend that cell"
-        ).to_numpy(), None
-
-
-def grid_mesh(grid: tuple[int, ...]) -> meshio.Mesh | None:
-    """The cells of a grid of two or three axes. Its points are still to be given."""
-    if len(grid) not in (2, 3) or min(grid) < 2:
-        return None
-    number = np.arange(np.prod(grid)).reshape(grid)
-    corners = [(0, 0), (1, 0), (1, 1), (0, 1)]
-    offsets = corners if len(grid) == 2 else [(*c, k) for k in (0, 1) for c in corners]
-    cells = [number[tuple(slice(1, None) if o else slice(-1) for o in each)] for each in offsets]
-    kind = "quad" if len(grid) == 2 else "hexahedron"
-    return meshio.Mesh(np.zeros((number.size, 3)), [(kind, np.reshape(cells, (len(cells), -1)).T)])
+        table = table[list(axes or _axes(table))]
+        points = tables.numbers_of(table, options, "mend that cell").to_numpy()
+        return points, tables.units_of(table), None
 
 
 def write(
     path: Path,
     points: np.ndarray,
     columns: Mapping[str, np.ndarray],
-    like: meshio.Mesh | None,
+    like: meshes.Mesh | None,
     axes: Sequence[str] = (),
+    setting: Mapping[str, object] | None = None,
 ) -> None:
-    """With the cells of `like`, where they fit these points, and else as a cloud of points."""
-    with replacing(path) as partial:
-        if path.suffix == ".csv":
-            axes = axes or [
-                "x",
-                "y",
-                "z",
-                *(f"axis {index}" for index in range(3, points.shape[1])),
-            ]
-            header = list(map(escape.spreadsheet, [*axes[: points.shape[1]], *columns]))
-            rows = np.column_stack([points, *columns.values()])
-            pd.DataFrame(rows, columns=header).to_csv(partial, index=False)
-        else:
-            save_mesh(partial, _mesh_of(points, _as_arrays(columns), like))
-
-
-def save_mesh(path: Path, mesh: meshio.Mesh) -> None:
-    """meshio would write a name's quotes and brackets into the XML as they are."""
-
-    def safe(data: Mapping[str, object]) -> dict[str, object]:
-        return {
-            html.escape(escape.printable(name))
-            .encode("ascii", "xmlcharrefreplace")
-            .decode(): values
-            for name, values in data.items()
-        }
-
-    points = _in_space(mesh.points)
-    meshio.vtu.write(
-        path, meshio.Mesh(points, mesh.cells, safe(mesh.point_data), safe(mesh.cell_data))
+    """The parameters' `setting` goes into a mesh's field data, or a table's last columns."""
+    if path.suffix != ".csv":
+        return meshes.write(path, meshes.with_values(like, points, columns, setting or {}))
+    names = axes or [*"xyz", *(f"axis {index}" for index in range(3, points.shape[1]))]
+    table = pd.DataFrame(
+        np.column_stack([points, *columns.values()]), columns=[*names[: points.shape[1]], *columns]
     )
+    write_table(path, table.assign(**{f"setting of {k}": v for k, v in (setting or {}).items()}))
 
 
-def _in_space(points: np.ndarray) -> np.ndarray:
-    return np.pad(points, [(0, 0), (0, 3)])[:, :3]
-
-
-def _as_arrays(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """With components such as `U[0]` joined again."""
-    parts: dict[str, list[np.ndarray]] = {}
-    for name, values in columns.items():
-        parts.setdefault(_COMPONENT.sub(r"\1", name), []).append(values)
-    return {name: np.column_stack(each) if each[1:] else each[0] for name, each in parts.items()}
-
-
-def _mesh_of(
-    points: np.ndarray, arrays: dict[str, np.ndarray], like: meshio.Mesh | None
-) -> meshio.Mesh:
-    if like is not None and like.cell_data:
-        centres = _centres(like)
-        slack = 1e-5 * np.abs(centres).max()
-        if len(centres) == len(points) and np.allclose(centres, _in_space(points), atol=slack):
-            ends = np.cumsum([len(block) for block in like.cells])[:-1]
-            data = {name: np.split(values, ends) for name, values in arrays.items()}
-            return meshio.Mesh(like.points, like.cells, None, data)
-    elif like is not None and like.cells and len(like.points) == len(points):
-        return meshio.Mesh(points, like.cells, arrays)
-    return meshio.Mesh(points, [("vertex", np.arange(len(points))[:, None])], arrays)
+def write_table(path: Path, table: pd.DataFrame) -> None:
+    """No name or label can run as a formula."""
+    words = [name for name, dtype in table.dtypes.items() if dtype.kind == "O"]
+    safe = table.assign(**{name: table[name].map(escape.spreadsheet) for name in words})
+    safe.rename(columns=escape.spreadsheet).to_csv(path, index=False)

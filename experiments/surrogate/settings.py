@@ -5,8 +5,8 @@ from pathlib import Path
 
 from ..common.harness import options
 
-MODEL, MESH, AXES, PREDICTED = "model.surrogate", "mesh.vtu", "axes.txt", "predicted-"
-REPORT, ERROR_MAP, NEXT_RUNS = "report.md", "errors.vtu", "next-runs.csv"
+MODEL, MESH, PREDICTED = "model.surrogate", "mesh.vtu", "predicted-"
+REPORT, PICTURE, ERROR_MAP, NEXT_RUNS = "report.md", "errors.png", "errors.vtu", "next-runs.csv"
 
 
 @dataclass(frozen=True, kw_only=True)

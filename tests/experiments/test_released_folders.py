@@ -186,7 +186,7 @@ def test_a_surrogates_folder_predicts_and_reports_as_it_did():
         )
         == 0
     )
-    found = pd.read_csv("again/predicted-1.csv")
+    found = pd.read_csv("again/predicted-1.csv").drop(columns="setting of parameter 0")
     pd.testing.assert_frame_equal(found, pd.read_csv("predicted-surrogate.csv"), atol=1e-5)
     assert main(["surrogate", "report", "surrogate"]) == 0
 

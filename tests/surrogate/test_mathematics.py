@@ -9,7 +9,7 @@ from scipy import optimize
 
 import dynamic_kernels as dk
 from dynamic_kernels.surrogate import fitting, networks, process
-from dynamic_kernels.surrogate.mesh import Neighbours
+from dynamic_kernels.surrogate.mesh import Neighbours, weighted
 from dynamic_kernels.surrogate.networks import _PerMember
 from dynamic_kernels.surrogate.process import KERNELS, Process, Warp
 
@@ -120,7 +120,8 @@ def test_the_weights_are_the_best_that_are_positive_and_add_up_to_one():
 
 def test_values_between_nodes_go_by_inverse_distance():
     nodes, values = np.array([[0.0], [1], [3]]), np.array([[1.0], [2], [4]])
-    mean, variance = Neighbours(nodes).spread(values, np.array([[1.0], [2.0]]))
+    around, weights = Neighbours(nodes).weights(np.array([[1.0], [2.0]]))
+    mean, variance = weighted(values[around], weights)
     shares = np.array([1 / 16, 1, 1]) / (2 + 1 / 16)
     np.testing.assert_allclose(mean[:, 0], [2, expected := shares @ values[:, 0]])
     np.testing.assert_allclose(

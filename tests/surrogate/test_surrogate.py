@@ -109,9 +109,12 @@ def test_a_parameter_that_varies_by_rounding_is_constant_and_a_clock_is_not():
 def test_missing_points_are_not_data(mark):
     snapshots = np.ma.array(waves(TRAIN))
     snapshots[RANDOM.random((30, 40, 2)) < 0.1] = snapshots[4] = mark
-    surrogate = classical(TRAIN, snapshots, X)
+    with pytest.warns(runs.LeftOutWarning) as caught:
+        surrogate = classical(TRAIN, snapshots, X)
+    assert "have no values, and are left out: 4." in str(caught[0].message)
     assert error(surrogate.predict(TEST), waves(TEST)) < 0.003
     report = surrogate.report()
+    assert f"{np.sum(snapshots.filled(np.nan) != waves(TRAIN))} of the 2,400" in str(report)
     assert "4" not in report.runs.index and (report.errors["on the mesh"] < [10, 1e-4]).all()
 
 
@@ -126,7 +129,7 @@ def test_a_constant_quantity_and_a_single_point_are_fine():
     surrogate = classical(TRAIN, snapshots, [0.0])
     values, deviations = surrogate.predict(TEST, return_std=True)
     np.testing.assert_allclose(values[:, 0], np.c_[TEST[:, 0] ** 2, np.full(20, 7)], atol=1e-4)
-    assert not deviations[..., 1].any() and "not measured" in str(surrogate.report())
+    assert not deviations[..., 1].any() and "new points" not in str(surrogate.report())
 
 
 def test_deviations_and_the_validated_error_hold_on_noisy_runs():
@@ -208,7 +211,7 @@ def test_near_repeats_are_held_out_together_and_a_sweep_is_not():
     )
 
 
-def test_rounding_around_zero_is_no_axis_and_no_parameter():
+def test_rounding_around_zero_does_no_harm_as_an_axis_or_a_parameter():
     flat, noise = np.c_[X, 1e-17 * RANDOM.standard_normal(40)], 1e-17 * RANDOM.standard_normal(30)
     surrogate = classical(np.c_[TRAIN, noise], waves(TRAIN), flat)
     assert (
@@ -269,11 +272,12 @@ GOOD = {"parameters": TRAIN, "snapshots": waves(TRAIN), "coordinates": X}
     [
         ({"parameters": TRAIN[:29]}, "`snapshots` .* each of the 29 rows"),
         ({"parameters": TRAIN[..., None]}, "`parameters` must have a row per run"),
-        ({"parameters": pd.DataFrame({"fluid": ["air"] * 30})}, "'fluid' must hold numbers"),
+        ({"parameters": pd.DataFrame({"fluid": ["2", "air"] * 15})}, "'fluid' must hold numbers"),
         (
             {"parameters": np.r_[TRAIN[:29], [[1, np.nan]]]},
             "'parameter 1' has no value for the run 29",
         ),
+        ({"parameters": {"a": TRAIN[:, 0], "b": [f"r{i}" for i in range(30)]}}, "label in every"),
         ({"parameters": np.ones(30)}, "must differ between runs"),
         ({"parameters": np.arange(30) % 2}, "needs 3 different settings"),
         (
@@ -282,7 +286,7 @@ GOOD = {"parameters": TRAIN, "snapshots": waves(TRAIN), "coordinates": X}
         ),
         ({"snapshots": waves(TRAIN).reshape(30, 4, 10, 2)}, "flatten a grid"),
         ({"snapshots": TRAIN[:, 0]}, r"`snapshots` must be \(runs, points\)"),
-        ({"snapshots": waves(TRAIN) * [1, np.inf]}, r"snapshots\[0\]` has 40 infinite"),
+        ({"snapshots": waves(TRAIN) * [1, np.inf]}, "infinite values in most runs"),
         ({"snapshots": waves(TRAIN) * [1, np.nan]}, "only missing values for quantity 1"),
         ({"snapshots": waves(TRAIN) * 1j}, "real and imaginary"),
         ({"coordinates": np.array([X, X])}, r"coordinates of shape \(2, 40\)"),

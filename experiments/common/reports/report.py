@@ -81,10 +81,16 @@ class Report:
         self._markdown.append(f"![{escape.markdown(caption)}]({name}.png)")
 
     def write(self) -> None:
-        """Write `report.md` and print the sections."""
-        path = self.folder / "report.md"
-        with replacing(path) as partial:
+        self.save()
+        self.show(self.folder)
+
+    def save(self) -> None:
+        with replacing(self.folder / "report.md") as partial:
             partial.write_text("\n\n".join(self._markdown) + "\n", encoding="utf-8")
+
+    def show(self, folder: Path) -> None:
+        """Print the sections, and where the report lies."""
+        path = folder / "report.md"
         for section in self._terminal:
             self._console.print(section)
         self._console.print(Text(f"Report: {escape.printable(path)}"), soft_wrap=True)

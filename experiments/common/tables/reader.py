@@ -26,6 +26,7 @@ MAX_LINES = 2_000_000
 MAX_COLUMNS = 5_000
 MAX_ROWS_AROUND = 30
 
+_COMMENT = re.compile(r"^[#%]+ *(?=[^\s#%])(?!of )")
 _TOTAL = re.compile(r"((grand )?totals?|sum):?")
 
 Row = tuple[int, list[Any]]  # a line number and its cells
@@ -38,12 +39,14 @@ def read_table(
     columns: Sequence[str] = (),
     header: bool = True,
     encoding: str = "UTF-8",
+    comments: bool = False,
 ) -> pd.DataFrame:
     """Return a file's cells as written. Only a workbook or Parquet file gives any but text.
 
     The `columns` must be there, in any letter case or spacing, and come back as spelled here.
     With no `header`, columns are numbered from 0. What was left out is said on standard error
-    and in `attrs["notes"]`. `attrs["separator"]` is that of a text file.
+    and in `attrs["notes"]`. `attrs["separator"]` is that of a text file. With `comments`, the
+    first lines may start with # or %, and the last of those may be the header.
     """
     path, separator, done = Path(path), "", Counter[str]()
     with naming(path):
@@ -59,6 +62,8 @@ def read_table(
             raise
         except Exception as error:  # Each format's library has its own for a damaged file.
             raise InputError(f"cannot read it: {getattr(error, 'strerror', '') or error}") from None
+        if rows and comments:
+            rows = _without_comments(rows, columns)
         table = table if rows is None else _table(rows, columns, header, done)
         if table.empty:
             raise InputError("the table has a header but no rows")
@@ -203,6 +208,21 @@ def _check(size: int = 0, lines: int = 0, columns: int = 0) -> None:
         raise InputError(f"the table passes the limit of {MAX_LINES:,} lines")
     if columns > MAX_COLUMNS:
         raise InputError(f"the table has {columns:,} columns; the limit is {MAX_COLUMNS:,}")
+
+
+def _without_comments(rows: list[Row], columns: Sequence[str]) -> list[Row]:
+    """COMSOL and `numpy.savetxt` write the header as the last comment before the numbers."""
+    filled = [row for row in rows if any(row[1])]
+    comments = list(itertools.takewhile(lambda row: _COMMENT.match(str(row[1][0])), filled))
+    if not comments or len(comments) == len(filled):
+        return rows
+    (line, (first, *others)), after = comments[-1], filled[len(comments)]
+    rest = [row for row in rows if row[0] >= after[0]]
+    # A header that is no comment has no numbers, and a row of units has none either.
+    has_numbers = any(re.match(r"[-+.]*\d", str(cell)) for cell in after[1])
+    if not has_numbers and len(after[1]) != len(others) + 1:
+        return rest
+    return [(line, [first if first in columns else _COMMENT.sub("", first), *others]), *rest]
 
 
 def _table(lines: list[Row], columns: Sequence[str], header: bool, done: Counter) -> pd.DataFrame:

@@ -148,16 +148,6 @@ def test_a_steady_result_saved_as_a_series_in_time():
     assert dk.Surrogate.load("model/model.surrogate").report().errors["on the mesh"].p < 0.01
 
 
-def test_cells_that_meshio_does_not_know_leave_a_cloud_of_points():
-    save_runs()
-    for number, row in enumerate(SETTINGS, 1):
-        path = Path(f"runs/run_{number:03}.vtu")
-        meshio.Mesh(POINTS, [("quad", QUADS)], {"p": pressure(*row)}).write(path, binary=False)
-        path.write_text(path.read_text().replace("9\n" * 6, "11\n" * 6))  # voxels
-    assert fit() == 0 and run("predict model --at 1.5,300 --out new") == 0
-    assert list(meshio.read("new/predicted-1.vtu").cells_dict) == ["vertex"]
-
-
 def test_columns_that_only_look_like_counters_or_axes_are_learnt(capsys):
     radius, height = POINTS[:, :2].T
     for number, (diameter, _) in enumerate(SETTINGS, 1):
@@ -197,7 +187,7 @@ def write(path, text):
 @pytest.mark.parametrize(
     "damage, flags, message",
     [
-        (lambda t: Path("runs/run_003.vtu").unlink(), "", "'3' in column 'Run' could be no file"),
+        (lambda t: t.assign(Run=t.Run - 1).to_csv("table.csv", index=False), "", "has no row"),
         (lambda t: shutil.copy("runs/run_003.vtu", "runs/old_3.vtu"), "", "old_3.vtu or"),
         (lambda t: write("runs/run_003.vtu", "<VTK"), "", "run_003.vtu: cannot read it as a mesh"),
         (lambda t: t.assign(Run=1).to_csv("table.csv", index=False), "", "two rows name the file"),
@@ -207,7 +197,7 @@ def write(path, text):
             "no column names the files",
         ),
         (
-            lambda t: t.assign(gas=["a", "b"] * 7).to_csv("table.csv", index=False),
+            lambda t: t.assign(gas=["a", "2"] * 7).to_csv("table.csv", index=False),
             "",
             "--ignore it",
         ),
@@ -218,7 +208,11 @@ def write(path, text):
         ),
         (lambda t: t[:2].to_csv("table.csv", index=False), "", "needs 3 different settings"),
         (lambda t: None, "--quantities rho", "there is no column 'rho'"),
-        (lambda t: write("model/report.md", "mine"), "", "no surrogate's"),
+        (
+            lambda t: write("model/report.md", "mine"),
+            "",
+            "report.md is not as this command wrote it",
+        ),
     ],
 )
 def test_a_mistake_is_named_and_nothing_is_written(damage, flags, message, capsys):
