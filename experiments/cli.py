@@ -8,19 +8,19 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import NoReturn
 
-from .bench import command as bench
+from .benchmarks.bench import command as bench
 from .benchmarks.devices import command as devices
+from .benchmarks.fields import command as fields
+from .benchmarks.simulations import command as simulations
 from .common.errors import InputError
 from .common.harness import distribute
 from .common.provenance import PAPERS, PROGRAM
 from .common.reports import escape
 from .comparison import command as compare
-from .fields import command as fields
 from .papers.artificial import command as artificial
 from .papers.covid import command as covid
 from .papers.geo100 import command as geo100
 from .papers.uci import command as uci
-from .simulations import command as simulations
 from .surrogate import command as surrogate
 
 # Each has a one-line docstring, `add_arguments(parser)`, its `Options` and `run(options)`.

@@ -14,7 +14,7 @@ PerRun: TypeAlias = ArrayLike | Sequence[ArrayLike]
 
 _NETCDF_FILL = 9.969209968386869e36
 # Work on large arrays is done in parts of about this many values, to bound the memory.
-VALUES_AT_ONCE = 2**22
+VALUES_AT_ONCE = 2**21
 
 
 def parts(count: int, values_each: int) -> list[slice]:

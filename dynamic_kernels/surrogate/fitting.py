@@ -95,9 +95,7 @@ class Fitting:
         # As (folds, settings, points, quantities).
         smooth = np.array([self._smooth(k, self.sample) for k in self.folds])
         if self.networks:
-            residuals = snapshots - smooth.mean(axis=0, dtype="float64")
-            self.residual_filler = self._filler(residuals)
-            self.correctors = self._fitted(list(RESIDUAL_KERNELS), self.residual_filler, residuals)
+            self._fit_correctors(snapshots - smooth.mean(axis=0, dtype="float64"))
 
         members = np.empty((1 + len(kernels) + len(self.correctors), *snapshots.shape))
         for k in self.folds:
@@ -114,7 +112,7 @@ class Fitting:
         for index in np.flatnonzero(usable):
             errors = self.quantities.errors(snapshots, members[index] - snapshots)
             by_member[index] = mean_of_present(errors[self.design.which] ** 2, (0, 1))
-        del members
+        del members, snapshots
 
         sums, residuals = self._on_all_nodes(weights, predicted, smooth)
         uncertainty, held_out = Uncertainty.of(
@@ -143,6 +141,10 @@ class Fitting:
             replace(uncertainty, of_unevenness=factor),
         )
         return blend, sums.validation(by_member, on_new_points)
+
+    def _fit_correctors(self, residuals: np.ndarray) -> None:
+        self.residual_filler = self._filler(residuals)
+        self.correctors = self._fitted(list(RESIDUAL_KERNELS), self.residual_filler, residuals)
 
     def _filler(self, values: np.ndarray) -> Process:
         return gap_filler(self.design.settings, self.design.counts, _flat(values))

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from dynamic_kernels_experiments.bench import settings as bench
-from dynamic_kernels_experiments.bench.contextual import training
+from dynamic_kernels_experiments.benchmarks.bench import settings as bench
+from dynamic_kernels_experiments.benchmarks.bench.contextual import training
+from dynamic_kernels_experiments.benchmarks.simulations import data as simulations
 from dynamic_kernels_experiments.cli import main
 from dynamic_kernels_experiments.common.harness import manifest
 from dynamic_kernels_experiments.common.harness.runner import fingerprint
@@ -17,7 +18,6 @@ from dynamic_kernels_experiments.common.harness.training import accuracy
 from dynamic_kernels_experiments.comparison.prediction import predict
 from dynamic_kernels_experiments.comparison.preprocessing import Preprocessing
 from dynamic_kernels_experiments.papers.geo100 import features
-from dynamic_kernels_experiments.simulations import data as simulations
 
 pytestmark = pytest.mark.slow
 

@@ -103,19 +103,19 @@ def next_runs(options: Options, entry: Entry, results: pd.DataFrame) -> list[Run
         seeds = set(done(choice, steps).get("seed", ()))
         return [run(FINAL, choice, steps, seed) for seed in options.seeds if seed not in seeds]
 
-    best = choice = min(errors, key=errors.__getitem__, default=Choice(False, 0))
-    while abs(choice.doublings) <= MOST_DOUBLINGS:
-        if runs := missing(choice, steps):
-            return runs
-        # A choice that suits only a short run would hand the other models an easy win.
-        diverged = math.isinf(error := mean_error(done(choice, steps)))
-        if not diverged and (choice != best or error <= errors.get(best, math.inf)):
-            break
-        if choice.encoder and not diverged:
-            choice = min((each for each in errors if not each.encoder), key=errors.__getitem__)
-        else:
-            choice = choice._replace(doublings=choice.doublings - 1)
-    if mean_error(standing(final[final.steps == steps])) <= errors.get(best, math.inf):
-        return []
+    best = min(errors, key=errors.__getitem__, default=Choice(False, 0))
+    plain = min((each for each in errors if not each.encoder), key=errors.__getitem__, default=best)
+    # A choice that suits only a short run would hand the other models an easy win. So until the
+    # long runs are as good as the short one, the rate is halved for as long as that helps.
+    for choice in dict.fromkeys([best, plain]):
+        before = math.inf
+        while abs(choice.doublings) <= MOST_DOUBLINGS:
+            if runs := missing(choice, steps):
+                return runs
+            if (error := mean_error(done(choice, steps))) > before:
+                break
+            if math.isfinite(error) and error <= errors.get(best, math.inf):
+                return []
+            choice, before = choice._replace(doublings=choice.doublings - 1), error
     # No long run is as good as the short one was, so this model may stop early.
     return missing(best, steps // SEARCH_DIVISOR) + missing(best, steps // 2)

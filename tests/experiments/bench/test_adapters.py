@@ -3,16 +3,16 @@ import json
 import keras
 import numpy as np
 import pytest
-from dynamic_kernels_experiments.bench.adapters import accuracy, data
-from dynamic_kernels_experiments.bench.adapters.encoder import (
+from dynamic_kernels_experiments.benchmarks.bench.adapters import accuracy, data
+from dynamic_kernels_experiments.benchmarks.bench.adapters.encoder import (
     TINY,
     LowRank,
     checkpoint_of,
     encoder,
     loaded,
 )
-from dynamic_kernels_experiments.bench.settings import Options
-from dynamic_kernels_experiments.bench.timing import Effort
+from dynamic_kernels_experiments.benchmarks.bench.settings import Options
+from dynamic_kernels_experiments.benchmarks.bench.timing import Effort
 from dynamic_kernels_experiments.common.errors import InputError
 from safetensors.numpy import save_file
 

@@ -2,10 +2,15 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
-from dynamic_kernels_experiments.bench import report
-from dynamic_kernels_experiments.bench.contextual import frontier, networks, task, training
-from dynamic_kernels_experiments.bench.contextual.networks import Network
-from dynamic_kernels_experiments.bench.settings import Options
+from dynamic_kernels_experiments.benchmarks.bench import report
+from dynamic_kernels_experiments.benchmarks.bench.contextual import (
+    frontier,
+    networks,
+    task,
+    training,
+)
+from dynamic_kernels_experiments.benchmarks.bench.contextual.networks import Network
+from dynamic_kernels_experiments.benchmarks.bench.settings import Options
 
 
 @pytest.mark.slow

@@ -1,8 +1,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from dynamic_kernels_experiments.benchmarks.simulations import data, report
 from dynamic_kernels_experiments.cli import main
-from dynamic_kernels_experiments.simulations import data, report
 
 from ...surrogate.helpers import TEST, TRAIN, X, waves
 
@@ -31,7 +31,7 @@ def test_no_seed_or_size_trains_on_a_test_run():
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["rbf", "gp"])
 def test_a_classical_rival_is_nearly_exact_on_a_smooth_problem(kind):
-    from dynamic_kernels_experiments.simulations import classical
+    from dynamic_kernels_experiments.benchmarks.simulations import classical
 
     found, _ = classical.predict(kind, False, data.Runs(TRAIN, waves(TRAIN), X[:, None]), TEST)
     assert data.error(found, waves(TEST)) < 0.01
@@ -58,7 +58,9 @@ def test_the_better_rival_is_chosen_by_case_over_all_seeds():
 @pytest.mark.slow
 @pytest.mark.backend("torch")  # which compiles nothing
 def test_the_command_trains_reports_and_resumes(shared_data, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("dynamic_kernels_experiments.simulations.experiment.QUICK_STEPS", 100)
+    monkeypatch.setattr(
+        "dynamic_kernels_experiments.benchmarks.simulations.experiment.QUICK_STEPS", 100
+    )
     line = f"simulations --quick --data {shared_data / 'runs'} --out {tmp_path} --models".split()
     line.append("surrogate,surrogate_concat,pod_gp,deeponet,concat")
     assert main(line) == 0

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from dynamic_kernels_experiments import cli
-from dynamic_kernels_experiments.bench import timing
-from dynamic_kernels_experiments.bench.dense import DEFAULT_RANK
-from dynamic_kernels_experiments.bench.memory import peak_megabytes
-from dynamic_kernels_experiments.bench.peers import PAPER_SIZE
-from dynamic_kernels_experiments.bench.settings import ON_REQUEST, SUITES
+from dynamic_kernels_experiments.benchmarks.bench import timing
+from dynamic_kernels_experiments.benchmarks.bench.dense import DEFAULT_RANK
+from dynamic_kernels_experiments.benchmarks.bench.memory import peak_megabytes
+from dynamic_kernels_experiments.benchmarks.bench.peers import PAPER_SIZE
+from dynamic_kernels_experiments.benchmarks.bench.settings import ON_REQUEST, SUITES
 from keras import ops
 
 import dynamic_kernels as dk

@@ -3,8 +3,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from dynamic_kernels_experiments import cli
-from dynamic_kernels_experiments.bench import public_tables, tables
-from dynamic_kernels_experiments.bench.public_tables import TEST, TRAIN
+from dynamic_kernels_experiments.benchmarks.bench import public_tables, tables
+from dynamic_kernels_experiments.benchmarks.bench.public_tables import TEST, TRAIN
 from scipy import stats
 
 

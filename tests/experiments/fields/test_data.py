@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from dynamic_kernels_experiments.benchmarks.fields import classical, data, snapshots, solvers
+from dynamic_kernels_experiments.benchmarks.fields.problem import TEST, TRAIN, VALIDATION
 from dynamic_kernels_experiments.cli import main
-from dynamic_kernels_experiments.fields import classical, data, snapshots, solvers
-from dynamic_kernels_experiments.fields.problem import TEST, TRAIN, VALIDATION
 from scipy import integrate
 
 

@@ -3,11 +3,11 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
+from dynamic_kernels_experiments.benchmarks.fields import classical, data, networks, report
+from dynamic_kernels_experiments.benchmarks.fields.problem import TEST
+from dynamic_kernels_experiments.benchmarks.fields.settings import EQUAL_WEIGHTS, Recipe
+from dynamic_kernels_experiments.benchmarks.fields.training import Outcome, searched
 from dynamic_kernels_experiments.cli import main
-from dynamic_kernels_experiments.fields import classical, data, networks, report
-from dynamic_kernels_experiments.fields.problem import TEST
-from dynamic_kernels_experiments.fields.settings import EQUAL_WEIGHTS, Recipe
-from dynamic_kernels_experiments.fields.training import Outcome, searched
 
 from ...dynamic_kernels.helpers import assert_close, normal, stirred
 from .test_data import own_arrays
