@@ -44,7 +44,8 @@ class Quantities:
         for full in _FULL:
             high[(least >= -past) & (most <= full + past) & (most > full - near)] = full
         smallest = np.array([np.min(each, where=each > 0, initial=np.inf) for each in columns])
-        shift = np.where((least >= 0) & (most > _WIDE * smallest), smallest * (least == 0), np.nan)
+        is_wide = (least >= 0) & (most > _WIDE * smallest)
+        shift = np.where(is_wide, np.where(least == 0, smallest, 0), np.nan)
         if (tried := ~np.isnan(shift)).any():
             nodes = np.random.default_rng(0).permutation(on_nodes.shape[1])[:_TRIAL_NODES]
             sample = on_nodes[:, nodes][..., tried]
