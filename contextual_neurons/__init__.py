@@ -1,5 +1,6 @@
 """Contextual neurons for Keras: each reads its inputs a group at a time, and stops early."""
 
+from importlib import metadata
 from typing import TYPE_CHECKING
 
 from . import activations as activations
@@ -13,6 +14,8 @@ from .measurement import activity
 
 if TYPE_CHECKING:
     from .classifier import ContextualMLPClassifier
+
+__version__ = metadata.version("dynamic-kernels")
 
 __all__ = [
     "AttentionFunction",

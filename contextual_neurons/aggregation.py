@@ -3,8 +3,8 @@
 Partial sums have the shape (blocks, groups, block, samples). With the samples last, each way of
 making them, and the scan over them, is a plain matrix product.
 
-GBP needs no gradient of its own: the stop is found on detached sums, and the output is linear in
-the sums that it keeps, so differentiation gives an unused connection exactly 0.
+Generalized backpropagation needs no custom gradient. The stop is found on detached sums, and φ is
+linear in the sums that it keeps, so an unused connection gets a gradient of exactly 0.
 """
 
 from collections.abc import Callable
@@ -20,7 +20,7 @@ from .grouping import in_blocks, inverted
 
 def split_kernel(kernel: Tensor, ranks: Tensor, sizes: np.ndarray, block: int) -> Tensor:
     """Returns a copy of the kernel per group, 0 outside it: (blocks * groups * block, inputs)."""
-    # The first `longer` groups have one input more. Adding 0.5 keeps a quotient off a whole number.
+    # The first `longer` groups have one input more. Adding 0.5 guards against rounding errors.
     size, longer = divmod(int(sizes.sum()), len(sizes))
     middle = ops.expand_dims(ranks, 1) + 0.5
     group = ops.cast(ops.maximum(middle / (size + 1), (middle - longer) / size), "int32")
@@ -34,7 +34,7 @@ def split_kernel(kernel: Tensor, ranks: Tensor, sizes: np.ndarray, block: int) -
 def sums_by_splitting(
     x: Tensor, kernel: Tensor, ranks: Tensor, sizes: np.ndarray, block: int
 ) -> Tensor:
-    """Partial sums from one product that is `groups` times as wide as the dense one."""
+    """Returns the partial sums from one product, `groups` times as wide as the dense one."""
     sums = ops.matmul(split_kernel(kernel, ranks, sizes, block), ops.transpose(x))
     return ops.reshape(sums, (ranks.shape[0], len(sizes), block, -1))
 
@@ -42,7 +42,7 @@ def sums_by_splitting(
 def sums_by_gathering(
     x: Tensor, kernel: Tensor, ranks: Tensor, sizes: np.ndarray, block: int
 ) -> Tensor:
-    """Partial sums at the dense product's arithmetic, from a sorted copy of x for each block."""
+    """Returns the partial sums from a sorted copy of x per block, at a dense product's cost."""
     blocks, num_inputs = ranks.shape
     block_number = ops.arange(blocks, dtype="int32")[:, None]
     slots = ops.cast(ranks, "int32") + block_number * num_inputs
@@ -103,14 +103,14 @@ def _with_gradient(function: Callable, gradient: Callable, *arguments: Tensor) -
 
 
 def places_in(orders: Tensor) -> Tensor:
-    """Returns each group's place in its block's order. ONNX has no stable sort to do that with."""
+    """Returns each group's place in its block's order, by comparison: ONNX has no stable sort."""
     numbers = ops.arange(orders.shape[1], dtype="int32")
     holds = ops.equal(ops.expand_dims(ops.cast(orders, "int32"), 1), numbers[:, None])
     return ops.sum(ops.cast(holds, "int32") * numbers, axis=2)
 
 
 def in_range(places: Tensor, lower: Tensor, upper: Tensor, dtype: str) -> Tensor:
-    """The scan path: 1 for a group whose place in the order lies within the bounds."""
+    """Returns 1 for each group whose place in the order lies within the bounds, and else 0."""
     inside = ops.logical_and(ops.greater_equal(places, lower), ops.less(places, upper))
     return ops.cast(inside, dtype)
 

@@ -159,5 +159,5 @@ def mean_sizes_by_place(function: AttentionFunction, sizes: np.ndarray) -> np.nd
     """Returns the mean size of the group at each place in the order."""
     if function.shuffles:
         return np.full(len(sizes), sizes.mean())
-    # Not the layer's own draws: a budget that was accepted must be accepted again at loading.
+    # A fixed seed, so that a budget that was accepted at build is accepted again at loading.
     return sizes[checked_orders(function, len(sizes), 256, np.random.default_rng(0))].mean(axis=0)

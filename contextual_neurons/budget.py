@@ -22,8 +22,8 @@ from .constants import constant
 _SMALLEST, _BINS_PER_E_FOLD, _MIDDLE = 1e-7, 32, 1024
 BINS = 2 * _MIDDLE + 1
 
-# The histogram remembers about this many samples, but between these many steps: fewer would be
-# noisy, and more would trail the weights.
+# The histogram averages over about 256 samples, but over 3 to 48 steps: fewer would be noisy, and
+# more would lag behind the weights.
 _MEMORY_SAMPLES, _MEMORY_STEPS = 256, (3, 48)
 
 
@@ -85,8 +85,8 @@ def _sums_by_bin(values: Tensor, bins: Tensor) -> Tensor:
     return ops.segment_sum(values, bins, BINS)
 
 
-def remember(recent: Tensor, batch: Tensor, samples: Tensor) -> Tensor:
-    """Fades the histogram of recent batches and adds this one's. An empty one changes nothing."""
+def moving_histogram(recent: Tensor, batch: Tensor, samples: Tensor) -> Tensor:
+    """Decays the histogram of recent batches and adds this batch's, unless that is empty."""
     steps = ops.clip(_MEMORY_SAMPLES / ops.maximum(samples, 1.0), *_MEMORY_STEPS)
     return ops.where(ops.sum(batch) > 0, recent * (1 - 1 / steps) + batch, recent)
 

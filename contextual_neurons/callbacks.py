@@ -10,8 +10,8 @@ from .layers.base import ContextualLayer, contextual_layers
 # About as many steps as a network needs to recover from its first regroup.
 _RECOVERY_STEPS = 100
 
-# The layers' own schedules are postponed for a few steps at a time, since an interrupted fit never
-# says that it has ended. A shared layer counts a step at each call, so there is room for that.
+# The layers' own schedules are postponed only a few steps at a time, since an interrupted fit runs
+# no callback that could restore them. A shared layer counts each of its calls as a step.
 _STEPS_BETWEEN_POSTPONEMENTS, _MOST_CALLS_PER_STEP = 8, 16
 
 Logs = dict[str, float] | None
@@ -51,7 +51,7 @@ class Regroup(keras.callbacks.Callback):
         self._steps_per_epoch = self.params.get("steps") or 1
 
     def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
-        # A generator does not tell its length.
+        # The length of a generator is unknown in advance.
         self._steps_per_epoch = max(self._steps_per_epoch, batch + 1)
         if batch == 0 or batch >= self._next_postponement:
             self._next_postponement = batch + _STEPS_BETWEEN_POSTPONEMENTS

@@ -14,13 +14,17 @@ STOP_RULES = get_args(Stop)
 
 
 class UnsupportedError(ValueError, NotImplementedError):
-    """A `ValueError` like every refusal, and the error on which Keras skips a layer."""
+    """A `ValueError` that is also a `NotImplementedError`, on which Keras skips a layer."""
 
 
 def positive_integer(name: str, value: object) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
         raise ValueError(f"`{name}` must be a positive integer. Received: {name}={value!r}")
     return int(value)
+
+
+def optional_positive_integer(name: str, value: object) -> int | None:
+    return None if value is None else positive_integer(name, value)
 
 
 def stop_rule(stop: Stop, threshold: object) -> tuple[Stop, float]:

@@ -23,14 +23,15 @@ from .layers.dense import ContextualDense
 if TYPE_CHECKING:
     from .compiled.network import OnlineLayer
 
-_GROUPS_TO_TRY, _AFFORDABLE = (7, 3), 0.05
-# This share of the loss of guessing, or more, means that nothing was learned.
+# The default takes the first of these that raises the training error by at most 0.05.
+_GROUPS_TO_TRY, _TOLERATED_ERROR = (7, 3), 0.05
+# A loss above this share of a constant prediction's means that the network learned nothing.
 _STUCK = 0.95
 _LAYER_NAMES = pd.Index(["hidden", "output"], name="layer")
 _COUNTS = pd.Index(["read", "final"])
 
 
-def _is_plain(x: object) -> bool:
+def _is_clean_array(x: object) -> bool:
     """Whether `x` can skip scikit-learn's checks, which take longer than a small prediction."""
     if type(x) is not np.ndarray:
         return False
@@ -139,10 +140,10 @@ class ContextualMLPClassifier(ClassifierMixin, BaseEstimator):
         if stop == "relu":
             raise ValueError("stop='relu' needs relu neurons, and this network has sigmoids.")
         self._check_schedule()
-        plain = _is_plain(X) and isinstance(y, np.ndarray) and y.dtype.kind == "i"
-        plain = plain and np.shape(y) == np.shape(X)[:1]
-        x, y = validate_data(self, X, y, skip_check_array=plain, dtype=np.float32)
-        if not plain:
+        clean = _is_clean_array(X) and isinstance(y, np.ndarray) and y.dtype.kind == "i"
+        clean = clean and np.shape(y) == np.shape(X)[:1]
+        x, y = validate_data(self, X, y, skip_check_array=clean, dtype=np.float32)
+        if not clean:
             check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
         if len(classes) < 2:
@@ -159,12 +160,10 @@ class ContextualMLPClassifier(ClassifierMixin, BaseEstimator):
         )
         x = np.require(x, requirements=["C", "W"])
 
-        def attempt(groups: int, steepness: float) -> tuple[list["OnlineLayer"], np.ndarray]:
+        def attempt(groups: int, gain: float) -> tuple[list["OnlineLayer"], np.ndarray]:
             rng, units = np.random.default_rng(seed), self.hidden_units
-            contextual, start = (
-                (function, groups, threshold, stop),
-                (bool(self.use_bias), rng, steepness),
-            )
+            contextual = function, groups, threshold, stop
+            start = bool(self.use_bias), rng, gain
             last = contextual if self.contextual_output else (SigmaIf(), 1, threshold, stop)
             layers = [
                 network.new_layer((x.shape[1], units), *contextual, *start),
@@ -174,25 +173,25 @@ class ContextualMLPClassifier(ClassifierMixin, BaseEstimator):
 
         @functools.cache
         def trained(groups: int) -> tuple[list["OnlineLayer"], np.ndarray]:
-            """A nearly linear network may sink into guessing the class shares, and stay there."""
+            """Retries with larger initial weights if the network only learns the class priors."""
             shares, first = np.bincount(labels) / len(labels), attempt(groups, 1)
             if not self.use_bias or first[1][-1] < _STUCK * 2 * shares @ (1 - shares):
                 return first
             return min(first, attempt(groups, 2), attempt(groups, 4), key=lambda a: a[1][-1])
 
         def error(groups: int) -> float:
-            """The mean over the classes, so that a rare one counts."""
+            """Returns the balanced error rate, so that a rare class counts."""
             wrong = network.evaluate(trained(groups)[0], x, seed)[0].argmax(axis=1) != labels
             return float(np.mean(np.bincount(labels, wrong) / np.bincount(labels)))
 
-        affordable = (
+        acceptable = (
             groups
             for groups in _GROUPS_TO_TRY
-            if error(groups) <= _AFFORDABLE or error(groups) <= error(1) + _AFFORDABLE
+            if error(groups) <= _TOLERATED_ERROR or error(groups) <= error(1) + _TOLERATED_ERROR
         )
-        # A function of the user's own may need all seven.
+        # A custom attention function may not work with fewer groups, so it gets no search.
         given = self.num_groups or (None if isinstance(self.attention, str) else _GROUPS_TO_TRY[0])
-        self.num_groups_ = given or next(affordable, 1)
+        self.num_groups_ = given or next(acceptable, 1)
         layers, losses = trained(self.num_groups_)
         self.classes_, self._layers, self._seed = classes, layers, seed
         self.coefs_ = [layer.kernel for layer in layers]
@@ -228,21 +227,16 @@ class ContextualMLPClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         model = keras.Sequential([keras.Input((self.n_features_in_,))])
         for name, trained in zip(_LAYER_NAMES, self._layers, strict=True):
-            arguments = {
-                "units": len(trained.bias),
-                "activation": bipolar_sigmoid,
-                "use_bias": trained.use_bias,
-                "name": name,
-            }
+            arguments = len(trained.bias), bipolar_sigmoid, trained.use_bias
             if name == "hidden" or self.contextual_output:
                 scan = {k: getattr(self, k) for k in ("attention", "window", "threshold", "stop")}
                 scan["num_groups"] = self.num_groups_
-                model.add(layer := ContextualDense(**arguments, **scan, seed=self._seed))
+                model.add(layer := ContextualDense(*arguments, **scan, seed=self._seed, name=name))
                 layer.orders.assign(trained.orders)
                 if trained.ranks is not None:
-                    layer._adopt(trained.ranks.T)
+                    layer._set_ranks(trained.ranks.T)
             else:
-                model.add(layer := keras.layers.Dense(**arguments))
+                model.add(layer := keras.layers.Dense(*arguments, name=name))
             layer.kernel.assign(trained.kernel)
             if layer.bias is not None:
                 layer.bias.assign(trained.bias)
@@ -253,8 +247,9 @@ class ContextualMLPClassifier(ClassifierMixin, BaseEstimator):
         checks.require_extra("numba", "fast", "ContextualMLPClassifier")
         from .compiled import network
 
-        x = validate_data(self, X, reset=False, skip_check_array=_is_plain(X), dtype=np.float32)
-        # A read-only array has another numba type, and would be compiled for anew.
+        clean = _is_clean_array(X)
+        x = validate_data(self, X, reset=False, skip_check_array=clean, dtype=np.float32)
+        # A read-only array has another numba type, which would trigger a new compilation.
         return network.evaluate(self._layers, np.require(x, requirements=["C", "W"]), self._seed)
 
     def _check_schedule(self) -> None:
@@ -266,5 +261,4 @@ class ContextualMLPClassifier(ClassifierMixin, BaseEstimator):
         if tol is not None and not (isinstance(tol, Real) and tol >= 0):
             raise ValueError(f"`tol` must be None or at least 0. Received: tol={tol!r}")
         for name in ("num_groups", "regroup_every"):
-            if getattr(self, name) is not None:
-                checks.positive_integer(name, getattr(self, name))
+            checks.optional_positive_integer(name, getattr(self, name))

@@ -1,7 +1,7 @@
 """The relu stop: a block whose sums fall far enough stops reading, and outputs 0.
 
-Under GBP the stop has no gradient, so nothing would teach a block which samples to leave to the
-others. Here the gate is a step function in the forward pass and a sigmoid in the backward pass.
+A hard stop has no gradient, so a block could not learn which samples to leave to the others.
+The gate therefore is a step function in the forward pass and a sigmoid in the backward pass.
 """
 
 import functools
@@ -13,7 +13,7 @@ from . import aggregation
 from .annotations import Tensor
 from .constants import constant
 
-# The sigmoid's slope, in units of the margins' root mean square, so that their scale is no matter.
+# The sigmoid's slope. The margins are divided by their root mean square first.
 _SLOPE = 3.0
 
 
@@ -32,7 +32,7 @@ def surrogate(scores: Tensor, threshold: float | Tensor, counted: Tensor) -> Ten
 
     Args:
         scores: What each step compares with the threshold, (blocks, steps, samples).
-        threshold: The score at which a block falls silent.
+        threshold: The score at which a block stops and outputs 0.
         counted: 1 for a sample and 0 for padding, (samples,).
     """
     convert = ops.cast if ops.is_tensor(threshold) else ops.convert_to_tensor

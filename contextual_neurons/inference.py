@@ -10,8 +10,8 @@ from keras import ops
 
 from . import checks
 from .annotations import Shape, Tensor
+from .layers import hooks
 from .layers.base import ContextualLayer, contextual_layers
-from .layers.hooks import intercept
 from .measurement import as_arrays, warn_if_ungrouped
 
 if TYPE_CHECKING:
@@ -87,22 +87,23 @@ class _InKeras:
     def __init__(self, model: keras.Layer, stages: list[Any], weights: list[np.ndarray]) -> None:
         self._model, self._arguments = model, (stages, weights)
         self._stages = dict(zip(contextual_layers(model), stages, strict=True))
-        # The other layers too must keep today's weights, or later training would mix two models.
+        # Copy the other layers' weights too, or later training would change half of the model.
         self._copies = {
             id(variable): (variable, ops.convert_to_tensor(value, variable.dtype))
             for variable, value in zip(model.weights, weights, strict=True)
         }
 
     def __call__(self, x: Arrays) -> Arrays:
-        with intercept(self._divert), _RecordingScope(list(self._copies.values())) as scope:
+        diverted = hooks.installed(hooks.interceptor, self._run_stage)
+        with diverted, _RecordingScope(list(self._copies.values())) as scope:
             outputs = self._model(as_arrays(x), training=False)
-        # What a call writes, such as a random seed or an RNN's state, stays the model's own.
+        # State that the call changed, such as a seed or an RNN's state, goes back to the model.
         for variable, value in scope.updates:
             variable.assign(value)
             self._copies.pop(id(variable), None)
         return keras.tree.map_structure(ops.convert_to_numpy, outputs)
 
-    def _divert(self, layer: ContextualLayer, inputs: Tensor) -> Tensor:
+    def _run_stage(self, layer: ContextualLayer, inputs: Tensor) -> Tensor:
         outputs = self._stages[layer](ops.convert_to_numpy(inputs))
         return ops.cast(ops.convert_to_tensor(outputs), layer.compute_dtype)
 
@@ -134,20 +135,16 @@ def _stack(model: keras.Layer) -> list[keras.Layer] | None:
 
 def _run_checked(predict: "Stage", expected: Shape | None, x: Arrays) -> np.ndarray:
     if type(x) is not np.ndarray:
-        x = _one_array(x)
+        arrays = keras.tree.flatten(as_arrays(x))
+        if len(arrays) != 1:
+            raise ValueError(f"The model takes one input. Received: {len(arrays)}")
+        x = arrays[0]
     if x.ndim < 2 or (expected and not _fits(x.shape[1:], expected[1:])):
         raise ValueError(
             f"The model takes a batch of shape {expected or '(batch, ..., inputs)'}. "
             f"Received: an array of shape {x.shape}"
         )
     return predict(x)
-
-
-def _one_array(x: Arrays) -> np.ndarray:
-    arrays = keras.tree.flatten(as_arrays(x))
-    if len(arrays) != 1:
-        raise ValueError(f"The model takes one input. Received: {len(arrays)}")
-    return arrays[0]
 
 
 def _fits(shape: tuple[int, ...], expected: Shape) -> bool:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import keras
 import numpy as np
@@ -11,21 +11,18 @@ from numpy.typing import ArrayLike
 
 from . import budget, checks
 from .annotations import Inputs, Tensor
+from .layers import hooks
 from .layers.base import ContextualLayer, contextual_layers
-from .layers.hooks import Scan, observe
+from .layers.hooks import Scan
 
 if TYPE_CHECKING:
     import pandas as pd
 
-
-class Classifier(Protocol):
-    """A model that measures itself, as `ContextualMLPClassifier` does."""
-
-    def activity(self, X: ArrayLike) -> "pd.DataFrame": ...
+    from .classifier import ContextualMLPClassifier
 
 
 def activity(
-    model: keras.Layer | Classifier, x: Inputs, *, batch_size: int = 256
+    model: "keras.Layer | ContextualMLPClassifier", x: Inputs, *, batch_size: int = 256
 ) -> "pd.DataFrame":
     """Measures the share of each contextual layer's connections that is in use on `x`.
 
@@ -68,7 +65,7 @@ def activity(
     def count(layer: ContextualLayer, scan: Scan, counted: Tensor) -> None:
         totals[layer] = totals.get(layer, 0) + _connections(layer, scan, counted)
 
-    with observe(count):
+    with hooks.installed(hooks.observer, count):
         for start in range(0, lengths.pop(), batch_size):
             batch = [array[start : start + batch_size] for array in keras.tree.flatten(arrays)]
             model(keras.tree.pack_sequence_as(arrays, batch), training=False)
@@ -102,8 +99,8 @@ def warn_if_ungrouped(layers: Collection[ContextualLayer]) -> list[ContextualLay
             stacklevel=3,
         )
     for layer in layers:
-        unsteered = layer.target_read and not ops.convert_to_numpy(layer.recent_levels).any()
-        if unsteered and layer not in ungrouped:
+        untrained = layer.target_read and not ops.convert_to_numpy(layer.recent_levels).any()
+        if untrained and layer not in ungrouped:
             warnings.warn(
                 f"Layer {layer.name!r} has not been trained since its first regroup, so its "
                 f"threshold does not follow target_read={layer.target_read} yet.",

@@ -60,7 +60,7 @@ def accuracy_against_activity(
     Args:
         results: A table with the columns `accuracy` and `count`, the latter from 0 to 1.
         by: The column that gives each point its colour and its name in the legend. The default
-            may be missing.
+            column is optional.
         count: The column of activity, such as `"read"` or `"final"`.
         ax: Where to draw; by default, in a new figure.
 
@@ -76,9 +76,7 @@ def accuracy_against_activity(
     ax = _axes(ax)
     from matplotlib.ticker import PercentFormatter
 
-    series = (
-        list(results.groupby(by, sort=False, dropna=False)) if by in results else [("", results)]
-    )
+    series = [*results.groupby(by, sort=False, dropna=False)] if by in results else [("", results)]
     points = [
         ax.scatter(rows[count], rows["accuracy"], marker=_MARKERS[number % len(_MARKERS)])
         for number, (_, rows) in enumerate(series)

@@ -10,7 +10,7 @@ from ..grouping import group_of_rank, group_sizes
 from . import online
 from .memory import aligned_zeros, whole_vectors
 
-# Convergence is checked, and Ctrl-C gets through, between calls.
+# The compiled loop returns this often, to check convergence and to let Ctrl-C through.
 _EPOCHS_PER_CALL = 25
 
 
@@ -86,9 +86,9 @@ def new_layer(
     stop: Stop,
     use_bias: bool,
     rng: np.random.Generator,
-    steepness: float,
+    gain: float,
 ) -> OnlineLayer:
-    """Returns a layer with `steepness` times Glorot-uniform weights, and any biases within ±1."""
+    """Returns a layer with `gain` times Glorot-uniform weights, and any biases within ±1."""
     inputs, units = shape
     sizes = group_sizes(inputs, num_groups)
     if len(sizes) > online.MAX_GROUPS:
@@ -96,14 +96,14 @@ def new_layer(
             f"The classifier takes at most {online.MAX_GROUPS} groups; ContextualDense has no "
             f"such limit. Received: num_groups={num_groups}"
         )
-    limit = steepness * np.sqrt(6 / (inputs + units))
+    limit = gain * np.sqrt(6 / (inputs + units))
     return OnlineLayer(
         kernel=rng.uniform(-limit, limit, shape).astype(np.float32),
-        # Biases of 0 would make the network an odd function, which is blind to an even rule.
+        # With biases of 0 the network is an odd function, which cannot start to learn XOR.
         bias=(rng.uniform(-1, 1, units) if use_bias else np.zeros(units)).astype(np.float32),
         use_bias=use_bias,
         sizes=sizes,
-        # A generator of its own, so that a seed gives every function the same weights and rows.
+        # A separate generator, so that the attention function does not affect the other draws.
         orders=checked_orders(function, len(sizes), units, rng.spawn(1)[0]),
         bounds=checked_bounds(function, len(sizes)),
         shuffles=bool(function.shuffles),
@@ -143,7 +143,7 @@ def train(
     every = schedule.regroup_every
     period = min(every, max(schedule.epochs // 2, 1)) if every else schedule.epochs
     contextual = [n for n, layer in enumerate(layers) if every and len(layer.sizes) > 1]
-    # The first regroup makes another network, whose loss starts afresh.
+    # The loss jumps at the first regroup, so convergence is judged only from there on.
     settled = min(period, schedule.epochs - 1) if contextual else 0
     epoch = 0
     while epoch < schedule.epochs and not _converged(losses[settled:epoch], schedule):

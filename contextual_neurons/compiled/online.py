@@ -1,4 +1,4 @@
-"""Online GBP for the classifier: one sample at a time, a neuron in each vector lane.
+"""Generalized backpropagation for the classifier: a sample at a time, a neuron per vector lane.
 
 A set of groups is a bit mask, so one AND tells all the lanes whether they use an input. With so
 few neurons that is quicker than skipping, whose branches cannot be predicted.

@@ -19,7 +19,7 @@ class SkippingProduct:
 
     def __init__(self, layer: ContextualLayer, dtype: np.dtype, rectifies: bool) -> None:
         kernel = ops.convert_to_numpy(layer._flat_kernel()).astype(dtype)
-        kernel[:, ~np.isfinite(kernel).all(axis=0)] = np.nan  # a diverged neuron must not hide
+        kernel[:, ~np.isfinite(kernel).all(axis=0)] = np.nan  # skipping must not hide divergence
         bias = np.zeros(kernel.shape[1]) if layer.bias is None else ops.convert_to_numpy(layer.bias)
         widths, sizes = layer._widths, layer._sizes
         ranking = ops.convert_to_numpy(layer.ranks).argsort(axis=1)
@@ -67,7 +67,7 @@ class SkippingProduct:
         return self._plan, self._columns
 
     def __setstate__(self, state: tuple[skipping.Plan, slice | np.ndarray]) -> None:
-        # Unpickled arrays start anywhere, and joblib's are read-only: another type to numba.
+        # Unpickled arrays are unaligned, and joblib's read-only ones would make numba recompile.
         plan, self._columns = state
         fields: list[Any] = [aligned_copy(f) if isinstance(f, np.ndarray) else f for f in plan]
         self._plan = skipping.Plan(*fields)

@@ -37,7 +37,7 @@ class Plan(NamedTuple):
 
 
 class Tile(NamedTuple):
-    """Some rows on their way through one block."""
+    """The rows that are scanned together, and their working memory."""
 
     x: Pointer  # (rows, inputs)
     outputs: Pointer  # (rows, blocks * width)
@@ -51,7 +51,7 @@ class Tile(NamedTuple):
 def _four_rows(
     weights: Pointer, inputs: Pointer, size: int, x: tuple[Pointer, ...]
 ) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """Each vector of weights is loaded once for four rows."""
+    """Returns the sums of four rows, loading each vector of weights once."""
     a = b = c = d = zeros(weights)
     for n in range(size):
         w, i = load(weights, n * LANES), inputs[n]
@@ -61,7 +61,7 @@ def _four_rows(
 
 @inlined
 def _one_row(weights: Pointer, inputs: Pointer, size: int, x: Pointer) -> Lanes:
-    """Four running sums, so that one addition need not wait for the last."""
+    """Returns one row's sums. Four accumulators let the additions overlap."""
     a = b = c = d = zeros(weights)
     for quarter in range(size >> 2):
         n = 4 * quarter
@@ -217,7 +217,7 @@ def _fill(plan: Plan, tile: Tile, row: int, blocks: range, value: float) -> None
 
 @inlined
 def _borrowed(fields: tuple[Any, ...]) -> Plan:
-    """Otherwise each block and step would count a reference to every array, with a lock."""
+    """Returns the plan with borrowed arrays, which avoids atomic reference counts in loops."""
     a, b, c, d, e, f, g = fields[:7]
     arrays = borrowed(a), borrowed(b), borrowed(c), borrowed(d), borrowed(e), borrowed(f)
     return Plan(*(arrays + (borrowed(g),) + fields[7:]))

@@ -16,7 +16,7 @@ from threadpoolctl import ThreadpoolController
 
 # With fewer connections than this to read, waking another thread costs more than it saves.
 _CONNECTIONS_PER_THREAD = 2**23
-# The limit is the whole process's, so two callers at once would restore each other's value.
+# BLAS's thread limit is global, so two callers at once could restore the wrong value.
 _limiting = threading.Lock()
 
 
@@ -28,17 +28,17 @@ def threads_for(connections: int) -> int:
 
 @functools.lru_cache(maxsize=1)
 def _pool(process: int) -> ThreadPoolExecutor:
-    """A pool for each process, since a fork does not copy threads."""
+    """Returns a pool per process id, since a fork does not copy threads."""
     return ThreadPoolExecutor(os.cpu_count(), "contextual_neurons")
 
 
 def share(work: Callable[[int], None], parts: int) -> None:
-    """Calls `work` on 0 to `parts - 1`. This thread does whatever no other has begun."""
+    """Calls `work` on 0 to `parts - 1`. This thread takes the parts not yet started."""
     offered: dict[int, Future[None]] = {}
     for part in range(1, parts):
         try:
             offered[part] = _pool(os.getpid()).submit(work, part)
-        except RuntimeError:  # pools close when the main thread ends, though a server's may go on
+        except RuntimeError:  # the pool closes when the main thread ends, but a server may run on
             break
     for part in range(parts):
         if part not in offered or offered[part].cancel():

@@ -11,7 +11,7 @@ from ..keras_private import all_layers
 from . import hooks
 from .hooks import Scan
 from .state import GroupedLayer
-from .watch import Batch, Watch
+from .step_detector import Batch, StepDetector
 
 register = keras.saving.register_keras_serializable("contextual_neurons")
 
@@ -25,11 +25,11 @@ class ContextualLayer(GroupedLayer):
     """Neurons that scan groups of inputs. A subclass says how the partial sums are made."""
 
     def _partial_sums(self, inputs: Tensor, kernel: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns the partial sums, and the shape that their last axis stands for."""
+        """Returns the partial sums, and the shape that was flattened into their last axis."""
         raise NotImplementedError
 
-    def _real_inputs(self, mask: Tensor) -> Tensor:
-        """Given a mask in the shape of the inputs, counts those in it at each output position."""
+    def _count_unmasked(self, mask: Tensor) -> Tensor:
+        """Counts the unmasked inputs at each output position. `mask` has the inputs' shape."""
         raise NotImplementedError
 
     def _in_data_format(self, outputs: Tensor) -> Tensor:
@@ -38,20 +38,22 @@ class ContextualLayer(GroupedLayer):
 
     def _add_weights(self, input_shape: tuple[int, ...]) -> None:
         super()._add_weights(input_shape)
-        self._watch = Watch(self.kernel, self._catch_up)
+        self._step_detector = StepDetector(self.kernel, self._after_detected_step)
 
     def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
         if (interceptor := hooks.interceptor.get()) is not None:
             return interceptor(self, inputs)
         kernel, dtype = self._flat_kernel(), self.compute_dtype
-        steers = self.trainable and self.target_read is not None
+        follows_budget = self.trainable and self.target_read is not None
         if training:
             self._count_step(kernel)
 
         sums, leading_shape, places, scores = self._scan(inputs, kernel)
         samples = ops.shape(sums)[-1]
-        if training and steers:
-            self._steer(scores, places, self._counted(mask, inputs, samples), leading_shape[0])
+        if training and follows_budget:
+            self._update_threshold(
+                scores, places, self._counted(mask, inputs, samples), leading_shape[0]
+            )
         scan = Scan(aggregation.stopping_step(scores, self._threshold()), places)
         if (observer := hooks.observer.get()) is not None:
             observer(self, scan, self._counted(mask, inputs, samples))
@@ -67,12 +69,13 @@ class ContextualLayer(GroupedLayer):
             outputs = self._outputs_at_the_stop(sums, scan, leading_shape)
 
         if self.trainable:
-            batch = (ops.stop_gradient(inputs), mask) if steers and training is None else None
-            self._watch.note(training, kernel, batch)
+            needs_batch = follows_budget and training is None
+            batch = (ops.stop_gradient(inputs), mask) if needs_batch else None
+            self._step_detector.record_call(training, kernel, batch)
         return outputs
 
-    def _catch_up(self, kernel: Tensor, batch: Batch) -> None:
-        """Does, after a step that no call announced, what `training=True` does before one."""
+    def _after_detected_step(self, kernel: Tensor, batch: Batch) -> None:
+        """Regroups and updates the threshold after a training step without `training=True`."""
         kernel = ops.stop_gradient(kernel)
         if self.target_read is None or not self.trainable:
             self._count_step(kernel)
@@ -87,7 +90,7 @@ class ContextualLayer(GroupedLayer):
         inputs, mask = batch
         sums, leading_shape, places, scores = self._scan(inputs, kernel)
         counted = self._counted(mask, inputs, ops.shape(sums)[-1])
-        self._steer(scores, places, counted, leading_shape[0])
+        self._update_threshold(scores, places, counted, leading_shape[0])
 
     def _scan(self, inputs: Tensor, kernel: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Returns the partial sums, the shape of their samples, the places and the scores."""
@@ -141,25 +144,27 @@ class ContextualLayer(GroupedLayer):
         while len(mask.shape) < len(inputs.shape):
             mask = ops.expand_dims(mask, -1)
         mask = ops.cast(mask, "float32") * ops.ones_like(inputs, "float32")
-        return ops.cast(ops.reshape(self._real_inputs(mask), (-1,)) > 0.5, "float32")
+        return ops.cast(ops.reshape(self._count_unmasked(mask), (-1,)) > 0.5, "float32")
 
     def _threshold(self) -> float | Tensor:
         if self.target_read is None:
             return self._fixed_threshold
         return ops.cast(self.steered_threshold, "float32")
 
-    def _steer(self, scores: Tensor, places: Tensor, counted: Tensor, batch_size: Tensor) -> None:
+    def _update_threshold(
+        self, scores: Tensor, places: Tensor, counted: Tensor, rows: Tensor
+    ) -> None:
         """Sets the threshold that would have met the budget on this batch and the recent ones."""
         assert self.target_read is not None
         first_steps = constant(budget.first_steps(self._bounds, len(self._sizes)), "int32")
         step_of_group = ops.take(first_steps, places)
-        # Scores from before the first regroup say nothing of those after it.
+        # Skip the scores from before the first regroup, which have another distribution.
         counted = counted * ops.cast(self.grouped, "float32")
         batch = budget.histogram(
             ops.stop_gradient(scores), step_of_group, np.outer(self._widths, self._sizes), counted
         )
         recent = ops.cast(self.recent_levels, "float32")
-        recent = budget.remember(recent, batch, ops.cast(batch_size, "float32"))
+        recent = budget.moving_histogram(recent, batch, ops.cast(rows, "float32"))
         threshold = budget.quantile(recent, self.target_read)
         if self.stop == "absolute":
             threshold = ops.maximum(threshold, 0.0)
@@ -167,6 +172,7 @@ class ContextualLayer(GroupedLayer):
         self.steered_threshold.assign(ops.where(ops.sum(batch) > 0, threshold, self._threshold()))
 
     def _places(self, samples: Tensor) -> Tensor:
+        """Returns each group's position in the scan order."""
         if not self._function.shuffles:
             return aggregation.places_in(self.orders)
         blocks, groups = self.orders.shape

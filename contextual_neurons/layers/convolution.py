@@ -22,11 +22,10 @@ from ..annotations import (
 )
 from ..attention import Attention
 from .base import ContextualLayer, register
-from .state import shared_arguments
 
 
 class ContextualConv(ContextualLayer):
-    """A neuron's inputs are its whole patch: every tap of every channel."""
+    """The base of the convolutions. A neuron's inputs are its patch, in all channels."""
 
     rank: ClassVar[int]
     _stock: ClassVar[type[keras.layers.Layer]]
@@ -64,7 +63,7 @@ class ContextualConv(ContextualLayer):
     ) -> None:
         filters = checks.positive_integer("filters", filters)
         lora = {name: kwargs.pop(name, None) for name in ("lora_rank", "lora_alpha")}
-        super().__init__(filters, **shared_arguments(locals()))
+        super().__init__(filters, locals())
         checks.refuse(self, **lora)
         if groups != 1:
             raise ValueError(
@@ -101,7 +100,7 @@ class ContextualConv(ContextualLayer):
         return ops.reshape(by_filter, shape), ops.shape(sums)[:-1]
 
     def _convolve(self, inputs: Tensor, filters: Tensor) -> Tensor:
-        """Takes and returns the channels last."""
+        """Convolves inputs whose channels come last, and keeps that layout."""
         padding = self.padding
         if padding == "causal":
             reach = self.dilation_rate[0] * (self.kernel_size[0] - 1)
@@ -112,7 +111,7 @@ class ContextualConv(ContextualLayer):
         """Returns the ordinary convolution of `inputs` with `kernel`, in this layer's geometry."""
         return self._in_data_format(self._convolve(self._channels_last(inputs), kernel))
 
-    def _real_inputs(self, mask: Tensor) -> Tensor:
+    def _count_unmasked(self, mask: Tensor) -> Tensor:
         channels = ops.sum(self._channels_last(mask), axis=-1, keepdims=True)
         return self._convolve(channels, ops.ones((*self.kernel_size, 1, 1), "float32"))
 
@@ -134,8 +133,8 @@ class ContextualConv(ContextualLayer):
 class ContextualConv1D(ContextualConv):
     """A 1D convolution in which each filter is a contextual neuron at each position.
 
-    It takes the arguments of `keras.layers.Conv1D`, `padding="causal"` included. All else is as in
-    `ContextualConv2D`.
+    The positional arguments are explained by `keras.layers.Conv1D`, and the keyword-only ones by
+    `ContextualDense`. `padding` may be `"causal"`, `groups` must be 1, and LoRA is not supported.
 
     Input shape:
         `(batch, steps, channels)`, or with the channels second.
@@ -157,12 +156,11 @@ class ContextualConv1D(ContextualConv):
 class ContextualConv2D(ContextualConv):
     """A 2D convolution in which each filter is a contextual neuron at each position.
 
-    A filter's inputs are its patch: every tap of every channel. It scans them as a neuron of
-    `ContextualDense` does, and the keyword-only arguments are those of that layer. Until its first
-    regroup the layer equals `Conv2D`.
+    A filter scans its patch, in all channels, as a neuron of `ContextualDense` scans its inputs.
+    Until its first regroup the layer equals `Conv2D`.
 
-    The positional arguments are those of `keras.layers.Conv2D`. `groups`, which splits the channels
-    there and is not `num_groups`, must be 1. LoRA is refused.
+    The positional arguments are explained by `keras.layers.Conv2D`, and the keyword-only ones by
+    `ContextualDense`. `groups`, which is not `num_groups`, must be 1, and LoRA is not supported.
 
     Input shape:
         `(batch, height, width, channels)`, or with the channels second.

@@ -19,10 +19,9 @@ from ..annotations import (
 )
 from ..attention import Attention
 from .base import ContextualLayer, register
-from .state import shared_arguments
 
-# Splitting costs a dense product per group, and gathering a copy of x per block. They take about
-# as long where groups * block is this.
+# Splitting costs a dense product per group, and gathering costs a copy of x per block. Gathering
+# is the quicker once groups * block reaches this number.
 _GATHER_FROM = 48
 
 
@@ -39,7 +38,8 @@ class ContextualDense(ContextualLayer):
 
     Only that step's connections get a gradient. Until its first regroup the layer equals `Dense`.
 
-    The positional arguments are those of `keras.layers.Dense`. LoRA and quantization are refused.
+    The positional arguments are explained by `keras.layers.Dense`. LoRA and quantization are not
+    supported, so `lora_rank`, `lora_alpha` and `quantization_config` must be `None`.
 
     Args:
         units: The number of neurons.
@@ -108,7 +108,7 @@ class ContextualDense(ContextualLayer):
         **kwargs: Any,
     ) -> None:
         units = checks.positive_integer("units", units)
-        super().__init__(units, **shared_arguments(locals()))
+        super().__init__(units, locals())
         checks.refuse(self, lora_rank=lora_rank, lora_alpha=lora_alpha)
         checks.refuse(self, quantization_config=quantization_config)
         self.units = units
@@ -125,13 +125,13 @@ class ContextualDense(ContextualLayer):
 
     def _partial_sums(self, inputs: Tensor, kernel: Tensor) -> tuple[Tensor, Tensor]:
         x = ops.reshape(inputs, (-1, kernel.shape[0]))
-        # Below a block of 8 the copies of x would near batch * inputs * units in size.
+        # With blocks of fewer than 8 neurons, the copies of x would take too much memory.
         gathers = self._block >= 8 and self._block * len(self._sizes) >= _GATHER_FROM
         make = aggregation.sums_by_gathering if gathers else aggregation.sums_by_splitting
         ranks = ops.convert_to_tensor(self.ranks)
         return make(x, kernel, ranks, self._sizes, self._block), ops.shape(inputs)[:-1]
 
-    def _real_inputs(self, mask: Tensor) -> Tensor:
+    def _count_unmasked(self, mask: Tensor) -> Tensor:
         return ops.sum(mask, axis=-1)
 
     def get_config(self) -> Config:

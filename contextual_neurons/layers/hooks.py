@@ -1,4 +1,4 @@
-"""Ways to reach the calls of contextual layers, however deeply a model nests them."""
+"""Hooks into the calls of contextual layers, however deeply a model nests them."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -21,22 +21,15 @@ Interceptor: TypeAlias = Callable[[keras.Layer, Tensor], Tensor]
 Observer: TypeAlias = Callable[[keras.Layer, Scan, Tensor], None]
 T = TypeVar("T")
 
+# `interceptor(layer, inputs)` runs in place of each layer.
 interceptor: ContextVar[Interceptor | None] = ContextVar("interceptor", default=None)
+# `observer(layer, scan, counted)` runs in each call. `counted` is 0 for padding, and otherwise 1.
 observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
 
 
-def intercept(function: Interceptor) -> contextlib.AbstractContextManager[None]:
-    """In this thread, `function(layer, inputs)` runs in place of each layer."""
-    return _holding(interceptor, function)
-
-
-def observe(function: Observer) -> contextlib.AbstractContextManager[None]:
-    """In this thread, `function(layer, scan, counted)` follows each call. Padding counts 0."""
-    return _holding(observer, function)
-
-
 @contextlib.contextmanager
-def _holding(variable: ContextVar[T], value: T) -> Iterator[None]:
+def installed(variable: ContextVar[T], value: T) -> Iterator[None]:
+    """Sets a hook for the current thread, until the `with` block ends."""
     token = variable.set(value)
     try:
         yield

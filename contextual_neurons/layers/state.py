@@ -1,6 +1,5 @@
 """What the contextual layers hold: their arguments, weights and grouping, and how it is saved."""
 
-import inspect
 import math
 import random
 from collections.abc import MutableMapping
@@ -12,96 +11,51 @@ from keras import ops
 from numpy.typing import ArrayLike
 
 from .. import budget, checks
-from ..annotations import (
-    Activation,
-    Config,
-    Constraint,
-    Contribution,
-    Initializer,
-    Regularizer,
-    Stop,
-    Tensor,
-)
-from ..attention import Attention, checked_bounds, checked_orders, mean_sizes_by_place, resolve
+from ..annotations import Config, Tensor
+from ..attention import checked_bounds, checked_orders, mean_sizes_by_place, resolve
 from ..constants import constant
 from ..grouping import group_of_rank, group_sizes, rank_inputs
 
 _DEFAULT_THRESHOLD, _DEFAULT_GROUPS = 0.6, 7
 
 
-def _on_accelerator() -> bool:
-    """Whether steps run on a GPU or a TPU, which must wait for the host to decide any branch."""
-    return any(not device.startswith("cpu") for device in keras.distribution.list_devices())
-
-
-def shared_arguments(scope: Config) -> Config:
-    """Returns, from a constructor's `locals()`, the arguments that `GroupedLayer` takes care of."""
-    names = inspect.signature(GroupedLayer).parameters.keys() - {"kwargs"}
-    return {name: scope[name] for name in names & scope.keys()} | scope["kwargs"]
-
-
 class GroupedLayer(keras.layers.Layer):
-    """Neurons whose inputs are sorted into groups. `ContextualLayer` adds the scan over them."""
+    """Neurons whose inputs are sorted into groups. `ContextualLayer` adds the scan over them.
+
+    A subclass declares the public signature, and passes its `locals()` as `given`.
+    """
 
     lora_rank = lora_alpha = None
 
-    def __init__(
-        self,
-        num_neurons: int,
-        *,
-        activation: Activation,
-        use_bias: bool,
-        kernel_initializer: Initializer,
-        bias_initializer: Initializer,
-        kernel_regularizer: Regularizer,
-        bias_regularizer: Regularizer,
-        activity_regularizer: Regularizer,
-        kernel_constraint: Constraint,
-        bias_constraint: Constraint,
-        attention: Attention,
-        num_groups: int | None,
-        window: int,
-        threshold: float | None,
-        target_read: float | None,
-        stop: Stop,
-        contribution: Contribution,
-        block: int,
-        regroup_every: int | None,
-        seed: int | None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**kwargs)
-        self.activation = keras.activations.get(activation)
-        self.use_bias = use_bias
-        self.kernel_initializer = keras.initializers.get(kernel_initializer)
-        self.bias_initializer = keras.initializers.get(bias_initializer)
-        self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
-        self.bias_regularizer = keras.regularizers.get(bias_regularizer)
-        self.activity_regularizer = keras.regularizers.get(activity_regularizer)
-        self.kernel_constraint = keras.constraints.get(kernel_constraint)
-        self.bias_constraint = keras.constraints.get(bias_constraint)
-        self.attention = attention
-        self._function = resolve(attention, window)
-        self.window = int(window)
-        self._groups_given = num_groups is not None
-        num_groups = _DEFAULT_GROUPS if num_groups is None else num_groups
-        self.num_groups = checks.positive_integer("num_groups", num_groups)
-        self.target_read = checks.target_read(target_read, threshold)
-        self.stop, self._fixed_threshold = checks.stop_rule(
-            stop, _DEFAULT_THRESHOLD if threshold is None else threshold
-        )
+    def __init__(self, num_neurons: int, given: Config) -> None:
+        super().__init__(**given["kwargs"])
+        self.activation = keras.activations.get(given["activation"])
+        self.use_bias = given["use_bias"]
+        self.kernel_initializer = keras.initializers.get(given["kernel_initializer"])
+        self.bias_initializer = keras.initializers.get(given["bias_initializer"])
+        self.kernel_regularizer = keras.regularizers.get(given["kernel_regularizer"])
+        self.bias_regularizer = keras.regularizers.get(given["bias_regularizer"])
+        self.activity_regularizer = keras.regularizers.get(given["activity_regularizer"])
+        self.kernel_constraint = keras.constraints.get(given["kernel_constraint"])
+        self.bias_constraint = keras.constraints.get(given["bias_constraint"])
+        self.attention = given["attention"]
+        self._function = resolve(self.attention, given["window"])
+        self.window = int(given["window"])
+        groups = checks.optional_positive_integer("num_groups", given["num_groups"])
+        self.num_groups, self._groups_given = groups or _DEFAULT_GROUPS, groups is not None
+        threshold = given["threshold"]
+        self.target_read = checks.target_read(given["target_read"], threshold)
+        threshold = _DEFAULT_THRESHOLD if threshold is None else threshold
+        self.stop, self._fixed_threshold = checks.stop_rule(given["stop"], threshold)
         if self.stop == "relu" and self.activation is not keras.activations.relu:
             raise ValueError(
-                f"stop='relu' needs activation='relu'. Received: activation={activation!r}"
+                f"stop='relu' needs activation='relu'. Received: activation={given['activation']!r}"
             )
-        self.contribution = checks.contribution(contribution, self.num_groups)
-        self.block = checks.positive_integer("block", block)
-        self.regroup_every = (
-            None
-            if regroup_every is None
-            else checks.positive_integer("regroup_every", regroup_every)
-        )
-        self.seed = checks.seed(seed)
+        self.contribution = checks.contribution(given["contribution"], self.num_groups)
+        self.block = checks.positive_integer("block", given["block"])
+        every = given["regroup_every"]
+        self.regroup_every = checks.optional_positive_integer("regroup_every", every)
+        self.seed = checks.seed(given["seed"])
         if self._function.shuffles:
             self.seed_generator = keras.random.SeedGenerator(self.seed)
         self._num_neurons = num_neurons
@@ -191,8 +145,8 @@ class GroupedLayer(keras.layers.Layer):
     def _count_step(self, kernel: Tensor) -> None:
         """Regroups at the start of steps 1, 2, 4, 8, … below `every`, then of its multiples.
 
-        One late first regroup would cut most connections of a network that had come to rely on
-        them, and a short fit would never reach it.
+        A late first regroup would remove connections that the network already relies on, and a
+        short fit would never reach it.
         """
         every = self.regroup_every
         if not (every and self.trainable):
@@ -200,7 +154,7 @@ class GroupedLayer(keras.layers.Layer):
         scan = self.attention, self.stop, self._fixed_threshold, self.target_read
         by_default = scan == ("sigma_if", "absolute", _DEFAULT_THRESHOLD, None)
         if self._sizes[0] == 1 and by_default and not self._groups_given:
-            return
+            return  # with one input per group, a neuron that stops early could not learn XOR
         steps, planned, ranks, grouped = map(
             ops.convert_to_tensor, (self.steps, self.next_regroup, self.ranks, self.grouped)
         )
@@ -211,7 +165,8 @@ class GroupedLayer(keras.layers.Layer):
         def regrouped() -> Tensor:
             return ops.cast(rank_inputs(kernel, self._block), "float32")
 
-        if _on_accelerator():
+        # A GPU or TPU would have to wait for the host to decide a branch, so it always sorts.
+        if any(not device.startswith("cpu") for device in keras.distribution.list_devices()):
             self.ranks.assign(ops.where(due, regrouped(), ranks))
         else:
             # Only the sort is conditional: XLA and JAX cannot assign inside a branch.
@@ -230,9 +185,9 @@ class GroupedLayer(keras.layers.Layer):
         The first regroup of a trained layer costs accuracy, which further training wins back.
         """
         self._require_built("regroup")
-        self._adopt(rank_inputs(ops.stop_gradient(self._flat_kernel()), self._block))
+        self._set_ranks(rank_inputs(ops.stop_gradient(self._flat_kernel()), self._block))
 
-    def _adopt(self, ranks: Tensor) -> None:
+    def _set_ranks(self, ranks: Tensor) -> None:
         self.ranks.assign(ops.cast(ranks, "float32"))
         self.grouped.assign(1.0)
         self.next_regroup.assign(float(self.regroup_every or 1))
@@ -247,13 +202,13 @@ class GroupedLayer(keras.layers.Layer):
         return np.repeat(groups.T, self._widths, axis=1).reshape(self.kernel.shape)
 
     def enable_lora(self, *args: object, **kwargs: object) -> NoReturn:
-        """Refuses: the grouping follows the kernel, which LoRA would freeze."""
+        """Raises an error, since the grouping follows the kernel, which LoRA would freeze."""
         raise ValueError(f"{type(self).__name__} does not support LoRA.")
 
     def quantize(
         self, mode: str | None = None, type_check: bool = True, config: Any = None
     ) -> None:
-        """Refuses. A model's `quantize` leaves this layer as it is."""
+        """Raises an error, on which a model's `quantize` skips this layer."""
         raise checks.UnsupportedError(f"{type(self).__name__} does not support quantization.")
 
     def _require_built(self, what: str) -> None:
@@ -275,7 +230,7 @@ class GroupedLayer(keras.layers.Layer):
             variable.assign(np.asarray(store[str(number)]).astype(variable.dtype))
 
     def _saved_variables(self) -> list[keras.Variable]:
-        # Keras leaves a seed generator out, and resumed training would repeat its first orders.
+        # Keras does not save a seed generator, so resumed training would repeat its first orders.
         return self.weights + ([self.seed_generator.state] if self._function.shuffles else [])
 
     def get_config(self) -> Config:

@@ -16,11 +16,13 @@ MANIFEST = "experiment.json"
 
 _KERNELS = (
     'Vander Mijnsbrugge, Ongenae and Van Hoecke, "Context-aware deep learning with dynamically '
-    'assembled weight matrices", Information Fusion, 2023'
+    'assembled weight matrices", Information Fusion, 2023 '
+    "(https://doi.org/10.1016/j.inffus.2023.101908)"
 )
 _NEURONS = (
     'Huk, "Notes on the generalized backpropagation algorithm for contextual neural networks with '
-    'conditional aggregation functions", Journal of Intelligent & Fuzzy Systems, 2017'
+    'conditional aggregation functions", Journal of Intelligent & Fuzzy Systems, 2017 '
+    "(https://doi.org/10.3233/JIFS-169134)"
 )
 PAPERS = {
     "artificial": f"Tables 1 to 3 of {_KERNELS}",

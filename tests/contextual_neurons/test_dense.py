@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from importlib import metadata
 
 import keras
 import numpy as np
@@ -280,3 +281,7 @@ def test_bad_calls():
         cn.ContextualDense(2)([keras.Input((3,)), keras.Input((2,))])
     with pytest.raises(ValueError, match="axis -1"):
         grouped_layer(3, 2)(normal(2, 6))
+
+
+def test_the_package_has_the_distributions_version():
+    assert cn.__version__ == metadata.version("dynamic-kernels")

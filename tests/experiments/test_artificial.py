@@ -1,10 +1,12 @@
 import json
+from unittest import mock
 
 import keras
 import numpy as np
 import pandas as pd
 import pytest
 from dynamic_kernels_experiments.cli import main
+from dynamic_kernels_experiments.papers.artificial import experiment
 from dynamic_kernels_experiments.papers.artificial.data import generate, split
 from sklearn.cluster import KMeans
 from sklearn.linear_model import LogisticRegression
@@ -71,3 +73,24 @@ def test_a_report_and_its_folder_say_what_to_cite(tmp_path, without_xla, capsys)
     assert all(words in report for words in said)
     assert main(["uci", "--help"]) == 0
     assert "Huk," in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("flags", "listed", "absent"),
+    [
+        ("--recipe paper", ["0.3 times the rate", "hidden rank of 4", "learned"], "epochs"),
+        ("--hidden 0", ["free factors", "10 epochs", "output rank of 8"], "hidden rank"),
+        ("--update chain --orthogonal", ['update="chain"', "default correction"], "free factors"),
+        ("--models x --epochs 3", ["Eq. 69", "| 3 epochs"], "Eq. 65"),
+    ],
+)
+def test_the_report_gives_the_doi_and_the_departures(tmp_path, monkeypatch, flags, listed, absent):
+    untrained = mock.Mock(parameters=1, fit=lambda *_: 0.0, predict=lambda inputs: inputs[0])
+    monkeypatch.setattr(experiment, "trainer", lambda *_: untrained)
+    line = f"artificial --models gate,additive --alpha 1 --runs 1 --out {tmp_path} {flags}"
+    assert main(line.split()) == 0
+    report = (tmp_path / "report.md").read_text("utf-8")
+    assert "https://doi.org/10.1016/j.inffus.2023.101908" in report
+    departures = report.partition("## Departures from the paper")[2]
+    assert [words for words in listed if words not in departures] == []
+    assert absent not in departures

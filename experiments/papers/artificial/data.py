@@ -14,16 +14,12 @@ NOISE_DEVIATION = 0.1
 
 
 class Samples(NamedTuple):
-    """Noisy features, contexts, labels, and what the true rule makes of the noisy features."""
+    """Noisy features, contexts, labels, and the true rule's labels for the noisy features."""
 
     x: np.ndarray
     context: np.ndarray
     labels: np.ndarray
     rule: np.ndarray
-
-    def rows(self, start: int, stop: int) -> "Samples":
-        """Return a range of the samples, which are in random order."""
-        return Samples(*(array[start:stop] for array in self))
 
 
 def generate(alpha: float, seed: int) -> Samples:
@@ -49,4 +45,5 @@ def split(samples: Samples, validation: bool) -> tuple[Samples, Samples]:
     """Return the training and test samples, or split the training samples in the same shares."""
     end = int(TRAINING_SHARE * SAMPLES) if validation else SAMPLES
     boundary = int(TRAINING_SHARE * end)
-    return samples.rows(0, boundary), samples.rows(boundary, end)
+    train = Samples(*(array[:boundary] for array in samples))
+    return train, Samples(*(array[boundary:end] for array in samples))

@@ -14,19 +14,19 @@ ARIMA_UNIT = 1e-3
 
 
 def persistence(test: Windows) -> np.ndarray:
-    """Tomorrow equals today."""
+    """Forecast that tomorrow equals today."""
     return test.history[:, -1]
 
 
 def autoregression(train: Windows, test: Windows) -> np.ndarray:
-    """One least-squares fit for all states, on scaled windows."""
-    # No intercept: it would chase the huge scaled targets that follow windows of zeros.
+    """Forecast with one least-squares fit to the scaled windows of all states."""
+    # An intercept would be dominated by the huge scaled targets that follow windows of zeros.
     weights = np.linalg.lstsq(train.scaled_history, train.target / train.scale, rcond=None)[0]
     return test.history @ weights
 
 
 def arima(series: Sequence[np.ndarray], test: Windows, in_sample: bool) -> np.ndarray:
-    """An ARIMA per state, one day ahead. `in_sample` fits it to the test days too."""
+    """Forecast a day ahead with an ARIMA per state. `in_sample` fits it to the test days too."""
     forecast = np.empty(len(test.target))
     for state in np.unique(test.state):
         rows = test.state == state

@@ -14,14 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--data", type=Path, metavar="DIR", help="the six source files (default: download them)")
     add("--network", type=kinds, metavar="A,B", help="ffn, or lstm before it (default: both)")
     add("--hidden", type=depths, metavar="N,M", help="numbers of hidden layers (default: 1,3,5)")
-    add(
-        "--holdout-states",
-        type=whole(1, 1_000),
-        nargs="?",
-        const=9,
-        metavar="N",
-        help="test each state with a model that never saw it, holding out N at a time (default: 9)",
-    )
+    about = "test each state with a model that never saw it, holding out N at a time (default: 9)"
+    add("--holdout-states", type=whole(1, 1_000), nargs="?", const=9, metavar="N", help=about)
     add_training(parser)
 
 

@@ -49,7 +49,7 @@ FILES = {
 FIRST_DAY, LAST_DAY = "2020-05-01", "2021-09-30"
 SMOOTHING_DAYS = 5
 FEWEST_DAYS = 60
-# A running total falls only by a correction: on at most this share of the days when it moves.
+# Corrections may lower a running total on at most this share of the days on which it changes.
 MOST_CORRECTIONS = 0.1
 RATE_YEAR = "2018"
 NOT_STATES = ("india", "state unassigned")
@@ -112,7 +112,7 @@ def read_growth(path: Path) -> dict[str, pd.Series]:
 
 
 def _check_series(cases: pd.Series, place: str) -> None:
-    """Each change that the experiment uses must be one day's, in a running total."""
+    """Check that the counts are cumulative, and have no gaps in the period that is used."""
     start = pd.Timestamp(FIRST_DAY) - pd.Timedelta(days=SMOOTHING_DAYS)
     days = cases.index.to_series()
     needed = (days > start) & (days.shift() < LAST_DAY)

@@ -33,15 +33,14 @@ def run(options: Options) -> None:
 
 
 def _plan(options: Options) -> list[Run]:
-    if options.holdout_states and (
-        unfit := [m for m in options.models or () if m in PER_STATE_MODELS]
-    ):
+    unfit = [model for model in options.models or () if model in PER_STATE_MODELS]
+    if options.holdout_states and unfit:
         raise InputError(f"{unfit[0]} is fitted per state, so it cannot go with --holdout-states")
     pooled_only = options.quick or options.holdout_states
     models = options.models or [m for m in MODELS if not (pooled_only and m in PER_STATE_MODELS)]
     runs = grid([m for m in models if m in BASELINES], options.seeds, network=[None], hidden=[None])
     for kind in options.network or (["ffn"] if options.quick else NETWORK_KINDS):
-        # By default no LSTM for `context`, which would not read it, or for each of 36 states.
+        # By default skip the LSTM for `context`, which ignores it, and for `per_state` (too slow).
         skipped = ("context", "per_state") if kind == "lstm" and not options.models else ()
         names = [m for m in models if m not in (*BASELINES, *skipped)]
         depths = options.hidden or ([1] if options.quick else [1, 3, 5])
@@ -57,7 +56,7 @@ class Scorer:
         self.context = networks.contexts(states.statistics)
         self.series = [growth.to_numpy() for growth in states.growth.values()]
         self.train, self.test = split(self.series, options.validation)
-        self._arima = functools.cache(self._fit_arima)  # no seed changes it
+        self._arima = functools.cache(self._fit_arima)  # it is the same for every seed
 
     def measure(self, run: Run) -> dict[str, float]:
         """Return the run's metrics. The first seed's forecasts are kept for the plots."""

@@ -12,8 +12,9 @@ from ...common.harness.names import DYNAMIC, RIVALS
 from ...common.harness.runner import Run
 from ...common.reports import escape, summary
 from ...common.reports.report import Report
+from .. import departures
 from .data import States
-from .settings import BASELINES, MODELS, PAPER_BASELINES, PAPER_SCORES, Options
+from .settings import BASELINES, MODELS, PAPER_BASELINES, PAPER_SCORES, RECIPES, Options
 from .windows import TRAINING_SHARE, Windows
 
 SETTINGS = ["network", "hidden"]
@@ -48,7 +49,38 @@ def write(options: Options, results: pd.DataFrame, states: States, test: Windows
     page.figure("series", series_plot(states), "Every state's preprocessed series")
     if forecasts := _best_forecasts(options.out, results):
         page.figure("forecasts", forecast_plot(states, test, forecasts), "Forecasts per state")
+    departures.add_table(page, _departures(options, results))
     page.write()
+
+
+def _departures(options: Options, results: pd.DataFrame) -> list[departures.Departure]:
+    models, describe = set(results.model), departures.describe_schedule
+    found = [
+        ("the authors' own data files", "another copy of the cases, and our own statistics"),
+        ("14 of a state's 205 test days count as no error", "every day is scored"),
+    ]
+    if "arima" in models:
+        found.append(("ARIMA's 80.7 comes from a broadcasting slip", "the slip is not repeated"))
+    for kind in results.network.dropna().unique():
+        paper, recipe = RECIPES["paper"][kind], RECIPES[options.recipe][kind]
+        schedule = recipe.schedule.lasting(options.epochs)
+        factors = departures.describe_factors(recipe.retraction, recipe.nu, schedule)
+        found.append((f"{kind}: {describe(paper.schedule)}", f"{kind}: {describe(schedule)}"))
+        found.append(departures.LAST_BATCH)
+        found += departures.of_dynamic_layers(models, recipe.update, factors)
+        if options.recipe == "tuned":
+            found += [
+                ("the growth as input and target", "its daily changes, scaled in each window"),
+                ("a sample every seventh day, squared error", "one every day, absolute error"),
+                ("biases only in the gate and some outputs", "biases in every layer"),
+            ]
+            if models & set(DYNAMIC):
+                found.append(("an ordinary output layer", f"a dynamic one; rank {recipe.rank}"))
+            if "concat" in models:
+                found.append(("concat has ten times the rate", "all models have the same rate"))
+            if kind == "lstm":
+                found.append(("elu in the LSTM", "tanh"))
+    return found
 
 
 def _add_networks(
@@ -101,10 +133,10 @@ def _forecast_path(folder: Path, model: str, network: str | None, hidden: float 
 
 def _best_forecasts(folder: Path, results: pd.DataFrame) -> dict[str, np.ndarray]:
     """Return the forecasts of the best dynamic model and of the best of the rest, by name."""
-    honest = results[results.model != "arima_in_sample"]
-    ranking = honest.groupby(["model", *SETTINGS], dropna=False).mae.mean().sort_values().index
+    forecasters = results[results.model != "arima_in_sample"]
+    errors = forecasters.groupby(["model", *SETTINGS], dropna=False).mae.mean()
     best: dict[bool, Path] = {}
-    for model, *settings in ranking:
+    for model, *settings in errors.sort_values().index:
         if (path := _forecast_path(folder, model, *settings)).exists():
             best.setdefault(model in DYNAMIC, path)
     return {p.stem: read_arrays(p, "delete it")[p.stem] for p in best.values()}

@@ -1,6 +1,6 @@
 """The options, the two recipes and the paper's figures."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -33,54 +33,38 @@ class Options(options.Options):
 
 @dataclass(frozen=True)
 class Recipe:
-    """How every network of one kind is trained.
+    """How every network of one kind is trained. The defaults are the paper's recipe."""
 
-    Attributes:
-        stride: Days between training windows.
-        scaled: Divide each window by its scale, and predict the next change from the past ones.
-        output_rank: Of a dynamic model's last layer, or None for an ordinary `Dense` there.
-        few_biases: No hidden layer has a bias, and only `OUTPUT_BIASED` models have one at all.
-        concat_rate: The learning rate of `concat`, if it has its own.
-        elu_lstm: The LSTM's activation is elu, not tanh.
-        nu: The size of the Cayley step, if it is not the learning rate.
-    """
-
-    schedule: Schedule
-    loss: str
-    stride: int
-    scaled: bool
-    rank: int
-    output_rank: int | None
-    update: str
-    retraction: Literal["lazy", "cayley"]
-    few_biases: bool = False
-    concat_rate: float | None = None
-    elu_lstm: bool = False
-    nu: float | None = None
+    schedule: Schedule = Schedule(75, 64, 5e-4)
+    loss: str = "mse"
+    stride: int = 7  # days between training windows
+    scaled: bool = False  # divide each window by its scale, and predict changes from changes
+    rank: int = 24
+    output_rank: int | None = None  # None gives a dynamic model an ordinary last layer
+    update: str = "weighted"
+    retraction: Literal["lazy", "cayley"] = "cayley"
+    few_biases: bool = True  # no bias but in the last layer of the `OUTPUT_BIASED` models
+    concat_rate: float | None = 5e-3  # the learning rate of `concat`, if it has its own
+    elu_lstm: bool = True  # the LSTM's activation is elu, not tanh
+    nu: float | None = 1.5e-4  # the size of the Cayley step, if it is not the learning rate
 
 
-_PAPER = Recipe(
-    Schedule(75, 64, 5e-4),
-    loss="mse",
-    stride=7,
-    scaled=False,
-    rank=24,
-    output_rank=None,
-    update="weighted",
-    retraction="cayley",
-    few_biases=True,
-    concat_rate=5e-3,
-    elu_lstm=True,
-    nu=1.5e-4,
+_TUNED = Recipe(
+    Schedule(30, 128, 0.01, "cosine"),
+    loss="mae",
+    stride=1,
+    scaled=True,
+    rank=16,
+    output_rank=16,
+    retraction="lazy",
+    few_biases=False,
+    concat_rate=None,
+    elu_lstm=False,
+    nu=None,
 )
 RECIPES = {
-    "paper": {"ffn": _PAPER, "lstm": _PAPER},
-    "tuned": {
-        kind: Recipe(
-            Schedule(epochs, 128, 0.01, "cosine"), "mae", 1, True, 16, 16, "weighted", "lazy"
-        )
-        for kind, epochs in {"ffn": 30, "lstm": 10}.items()
-    },
+    "paper": {"ffn": Recipe(), "lstm": Recipe()},
+    "tuned": {"ffn": _TUNED, "lstm": replace(_TUNED, schedule=_TUNED.schedule.lasting(10))},
 }
 
 PAPER_SCORES = {

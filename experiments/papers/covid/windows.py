@@ -7,7 +7,7 @@ import numpy as np
 
 WINDOW_DAYS = 14
 TRAINING_SHARE = 0.6
-# Of the training days, the share that trains when the rest validate.
+# With --validation, this share of the training days trains, and the rest is scored.
 TUNING_SHARE = 0.75
 SCALE_FLOOR = 1e-4
 

@@ -19,7 +19,7 @@ _ADVICE = "go online or choose another --backbone"
 
 def load_backbone(name: str) -> keras.Model:
     """Return a model from pixels in 0..255 to the maximum of each of its last feature maps."""
-    # Features outlive the command in the cache, so --mixed-precision must not reach them.
+    # Later commands reuse the cached features, so they ignore --mixed-precision.
     policy = keras.config.dtype_policy()
     keras.config.set_dtype_policy("float32")
     try:

@@ -12,30 +12,13 @@ from .settings import BACKBONES, MODELS, Options
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--data", type=Path, required=True, metavar="DIR", help="has images/<class>/<id>.jpg")
-    add(
-        "--metadata",
-        type=Path,
-        nargs="+",
-        metavar="FILE",
-        help="YFCC100M's metadata (default: photos.csv or yfcc100m_dataset* in --data)",
-    )
-    add(
-        "--list-addresses",
-        nargs="?",
-        const="flickr",
-        choices=["flickr", "mirror"],
-        help="print a file for `curl --config` that fetches the photos from there, and stop",
-    )
-    add(
-        "--backbone", choices=BACKBONES, help="makes the features (default: the paper's, the first)"
-    )
-    add(
-        "--vectors",
-        type=Path,
-        nargs="+",
-        metavar="FILE",
-        help="word vectors as text, a file per width (default: download GloVe 6B)",
-    )
+    about = "YFCC100M's metadata (default: photos.csv or yfcc100m_dataset* in --data)"
+    add("--metadata", type=Path, nargs="+", metavar="FILE", help=about)
+    about = "print a file for `curl --config` that fetches the photos from there, and stop"
+    add("--list-addresses", nargs="?", const="flickr", choices=["flickr", "mirror"], help=about)
+    add("--backbone", choices=BACKBONES, help="makes the features (default: resnet50v2)")
+    about = "word vectors as text, a file per width (default: download GloVe 6B)"
+    add("--vectors", type=Path, nargs="+", metavar="FILE", help=about)
     studies = parser.add_argument_group("settings", "With none of these, all three studies run.")
     add = studies.add_argument
     add("--embedding", type=list_of(whole(1, 10_000)), metavar="A,B", help="word vectors' widths")
@@ -60,7 +43,7 @@ def run(options: Options) -> None:
 
     data = load(options)
 
-    # This loads Keras, which takes seconds that bad input should not have to wait for.
+    # Importing Keras takes seconds, so the input is checked first.
     from . import experiment
 
     experiment.run(options, data)

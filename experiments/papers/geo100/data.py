@@ -109,7 +109,7 @@ def load(options: Options) -> Dataset:
     features = {p: row for p, row in zip(photos, extracted, strict=True) if row is not None}
     keep("corrupt", features.__contains__)
     keep_large_classes()
-    # Not of the features, whose last digits differ between the machines of a cluster.
+    # The fingerprint leaves out the features, whose last digits differ between machines.
     identity = [f"{p.name} {p.path.stat().st_size} {tags[p]}" for p in photos]
     own_vectors = [[vectors[w][word] for word in sorted(known)] for w in vectors if vector_files]
     return Dataset(

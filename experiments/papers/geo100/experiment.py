@@ -40,7 +40,7 @@ def run(options: Options, data: Dataset) -> None:
             conditions,
         )
 
-    # This also refuses an unfit folder before tuning writes to it.
+    # A grid with no runs reads the folder, and refuses a wrong one before tuning writes to it.
     best = recorded(run_grid(options, [], measure, conditions))
     shapes = dict.fromkeys(Shape.of(run.model, run.settings) for run in runs)
     best |= tune([shape for shape in shapes if shape not in best], recipe, validate)

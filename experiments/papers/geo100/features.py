@@ -20,8 +20,7 @@ BATCH_SIZE = 32
 def extract_features(paths: Sequence[Path], backbone: str) -> list[np.ndarray | None]:
     """Return each photo's features, or None where the file cannot be decoded.
 
-    The cache knows a photo by its bytes, so a moved folder is not extracted again and a replaced
-    file is.
+    The cache is keyed by a hash of the file, so it survives a move but not a change of the photo.
     """
     folder, model = cache_folder() / "features" / backbone.replace("/", "--"), None
     with ThreadPoolExecutor() as pool:

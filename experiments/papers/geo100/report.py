@@ -1,17 +1,16 @@
 """The report of the photo experiment."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
-from matplotlib.figure import Figure
 
 from ...common.harness.names import DYNAMIC, RIVALS
-from ...common.reports import escape, summary
+from ...common.reports import summary
 from ...common.reports.report import Report
+from .. import departures
 from . import settings
 from .data import Dataset
-from .settings import MODELS, TUNED, Options, Recipe, Setting
+from .settings import BACKBONES, MODELS, TUNED, Options, Recipe, Setting
 
 SETTINGS = list(Setting._fields)
 
@@ -32,7 +31,6 @@ def write(options: Options, recipe: Recipe, results: pd.DataFrame, data: Dataset
     report.table("Skipped photos", pd.DataFrame(skipped, columns=["reason", "photos", "first"]))
 
     rows = _side_by_side(results)
-    present = [model for model in MODELS if model in set(results.model)]
     report.table("Test accuracy, %", _table(rows, "accuracy", settings.PAPER_ACCURACY))
     rivals = [*RIVALS[1:], "logistic"]
     report.table(
@@ -58,12 +56,47 @@ def write(options: Options, recipe: Recipe, results: pd.DataFrame, data: Dataset
         tuned.map(lambda value: "" if pd.isna(value) else summary.label(value)),
         show=False,
     )
-    report.figure("accuracy", _plot(rows, present, source), f"Test accuracy on {source}")
+    label = f"test accuracy on {source}, %"
+    plot = summary.metric_plot(rows, "accuracy", SETTINGS, MODELS, axis_label=label)
+    report.figure("accuracy", plot, f"Test accuracy on {source}")
+    departures.add_table(report, _departures(options, recipe, set(results.model)))
     report.write()
 
 
+def _departures(options: Options, recipe: Recipe, models: set[str]) -> list[departures.Departure]:
+    paper = settings.RECIPES["paper"]
+    found = [
+        ("the split is not stated", "a fifth of each class is tested"),
+        ("class names are removed from the tags", "their parts are removed too"),
+        (f"the backbone {BACKBONES[0]}", f"the backbone {options.backbone}"),
+    ]
+    if options.vectors:
+        found.append(("GloVe's word vectors", "those of --vectors"))
+    if recipe.standardize:
+        found.append(("inputs as they are", "standardized and rescaled inputs"))
+    if models != {"logistic"}:
+        found += [
+            (_describe_training(paper), _describe_training(recipe)),
+            ("the batch size is not stated", f"batches of {recipe.batch_size}"),
+            departures.LAST_BATCH,
+        ]
+    found += departures.of_dynamic_layers(models, "weighted", "SVDAdam's default correction")
+    if models & set(DYNAMIC) and recipe.dynamic_bias:
+        ours = f"a dynamic bias, and a default rank factor of {recipe.rank_factor}"
+        found.append((f"no dynamic bias, and a rank factor of {paper.rank_factor}", ours))
+    return found
+
+
+def _describe_training(recipe: Recipe) -> str:
+    rate = "a searched rate" if recipe.tunes else f"a rate of {recipe.learning_rate:g}"
+    return (
+        f"{recipe.width} units, {recipe.epochs} epochs, {rate} with {recipe.decay} decay, "
+        f"dropout {recipe.input_dropout:g}, label smoothing {recipe.label_smoothing:g}"
+    )
+
+
 def _side_by_side(results: pd.DataFrame) -> pd.DataFrame:
-    """Repeat a model that has no rank, or no depth, beside each setting of those that have."""
+    """Repeat the rows of models without a rank or a depth under each of the others' settings."""
     for name, shared in [("hidden", ["embedding"]), ("rank_factor", ["embedding", "hidden"])]:
         having = results[results[name].notna()]
         lacking = results[results[name].isna()].drop(columns=name)
@@ -75,7 +108,7 @@ def _side_by_side(results: pd.DataFrame) -> pd.DataFrame:
 def _table(
     rows: pd.DataFrame, metric: str, paper: summary.PaperFigures, **style: Any
 ) -> pd.DataFrame:
-    """Put under each of our rows the paper's of the same depth that is nearest to it."""
+    """Return a table in which each of our rows is followed by the paper's nearest setting."""
     # With a single width of vectors, what varies from row to row is the rank.
     priority = (0, 2) if rows.embedding.nunique() > 1 else (2, 0)
 
@@ -86,35 +119,3 @@ def _table(
     return summary.metric_table(
         rows, metric, SETTINGS, MODELS, paper=paper, nearest=nearest, **style
     )
-
-
-def _plot(rows: pd.DataFrame, models: Sequence[str], source: str) -> Figure:
-    """Plot a panel per study: accuracy against one setting, with the other two held fixed."""
-    panels = []
-    for name in SETTINGS:
-        others = [other for other in SETTINGS if other != name]
-        fixed, study = max(summary.by_setting(rows, others), key=lambda g: g[1][name].nunique())
-        if study[name].nunique() > 1:
-            held = (f"{o} {summary.label(v)}" for o, v in zip(others, fixed, strict=True) if v)
-            panels.append((name, ", ".join(held), study))
-    axis_label = f"test accuracy on {source}, %"
-    if not panels:
-        return summary.metric_plot(rows, "accuracy", SETTINGS, models, axis_label=axis_label)
-    figure, axes = summary.panel_grid(len(panels), 3, (3.8, 3.2))
-    lines = {}
-    for ax, (name, title, study) in zip(axes, panels, strict=True):
-        for colour, model in enumerate(models):
-            scores = study[study.model == model].groupby(name).accuracy
-            lines[model] = ax.errorbar(
-                scores.mean().index.astype(float),
-                scores.mean(),
-                scores.std().fillna(0),
-                fmt="o-" if model in DYNAMIC else ".--",
-                color=f"C{colour}",
-            )
-        ax.set(xlabel=name, xticks=study[name].dropna().unique().astype(float))
-        ax.set_title(title, fontsize=10)
-        ax.grid(alpha=0.3)
-    figure.supylabel(escape.mathtext(axis_label), fontsize=10)
-    figure.legend(lines.values(), lines, loc="outside right center")
-    return figure

@@ -46,36 +46,23 @@ class Setting(NamedTuple):
 
 @dataclass(frozen=True)
 class Recipe:
-    """How the models are trained.
+    """How the models are trained. The defaults are the paper's recipe."""
 
-    Attributes:
-        standardize: Scale each feature and each context number to mean 0 and deviation 1.
-        feature_scale: What the features are then multiplied by. At 1, their 2048 numbers
-            drown the context.
-        tunes: Whether the next four only start a search on the validation photos.
-        context_scale: What the context is multiplied by, for the networks.
-        learning_rate: For the networks.
-        logistic_context_scale: Logistic regression does best with a much fainter context.
-        inverse_penalty: For logistic regression, as scikit-learn's `C`.
-        rank_factor: Outside the rank study.
-        embedding_rank_factor: In the embedding study, where the paper uses another.
-    """
-
-    standardize: bool
-    feature_scale: float
-    tunes: bool
-    context_scale: float
-    learning_rate: float
-    logistic_context_scale: float
-    inverse_penalty: float
-    epochs: int
-    batch_size: int
-    decay: Literal["cosine", "halving"]
-    input_dropout: float
-    label_smoothing: float
-    dynamic_bias: bool
-    rank_factor: float
-    embedding_rank_factor: float
+    standardize: bool = False  # scale each feature and context number to mean 0 and deviation 1
+    feature_scale: float = 1.0  # then multiply the features, so that they do not drown the context
+    tunes: bool = False  # whether the next four are only the start of a search
+    context_scale: float = 1.0  # multiplies the networks' context
+    learning_rate: float = 1e-6
+    logistic_context_scale: float = 1.0  # logistic regression does best with a smaller one
+    inverse_penalty: float = 1.0  # scikit-learn's `C`, for logistic regression
+    epochs: int = 50
+    batch_size: int = 32
+    decay: Literal["cosine", "halving"] = "halving"
+    input_dropout: float = 0.0
+    label_smoothing: float = 0.0
+    dynamic_bias: bool = False
+    rank_factor: float = 0.75  # in the study of depth, and when flags name the settings
+    embedding_rank_factor: float = 1.0  # in the study of the word vectors' width
     width: int = 2048
 
     def quick(self) -> "Recipe":
@@ -96,23 +83,7 @@ class Recipe:
 
 
 RECIPES = {
-    "paper": Recipe(
-        standardize=False,
-        feature_scale=1.0,
-        tunes=False,
-        context_scale=1.0,
-        learning_rate=1e-6,
-        logistic_context_scale=1.0,
-        inverse_penalty=1.0,
-        epochs=50,
-        batch_size=32,
-        decay="halving",
-        input_dropout=0.0,
-        label_smoothing=0.0,
-        rank_factor=0.75,
-        embedding_rank_factor=1.0,
-        dynamic_bias=False,
-    ),
+    "paper": Recipe(),
     "tuned": Recipe(
         standardize=True,
         feature_scale=0.0625,

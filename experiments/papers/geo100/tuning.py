@@ -17,7 +17,7 @@ Values = dict[str, float | None]
 
 
 class Shape(NamedTuple):
-    """What is tuned on its own. A rate that suits one layer can ruin a deeper network."""
+    """A model, width and depth. Each is tuned separately, since the best rate depends on it."""
 
     model: str
     embedding: int
@@ -71,7 +71,7 @@ def tune(
 
 
 def _around(values: Values, name: str, model: str) -> list[Values]:
-    """Return the values, first so that they win a tie, and their two neighbours."""
+    """Return the values and their two neighbours. The values come first, to win a tie."""
     value = values[name]
     if value is None or (name, model) == ("context_scale", "x"):
         return [values]

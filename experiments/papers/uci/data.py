@@ -21,10 +21,9 @@ MAX_ROWS = 10_000
 
 
 class Source(NamedTuple):
-    folder: str
-    file: str
+    path: str  # in the repository
     sha256: str
-    digest: str  # of the numbers, however the file was saved
+    digest: str  # of the parsed numbers, which does not depend on how the file was saved
     features: int
     label_column: int
     classes: dict[str, int]
@@ -32,8 +31,7 @@ class Source(NamedTuple):
 
 SOURCES = {
     "wine": Source(
-        "wine",
-        "wine.data",
+        "wine/wine.data",
         "6be6b1203f3d51df0b553a70e57b8a723cd405683958204f96d23d7cd6aea659",
         digest="b2ea184ec9787328",
         features=13,
@@ -41,8 +39,7 @@ SOURCES = {
         classes={"1": 0, "2": 1, "3": 2},
     ),
     "votes": Source(
-        "voting-records",
-        "house-votes-84.data",
+        "voting-records/house-votes-84.data",
         "c87c14110a5ba91d4a1e313ec7392824458152bf071fa5f5452340488337936e",
         digest="f4c055d8bcb2a946",
         features=16,
@@ -50,8 +47,7 @@ SOURCES = {
         classes={"democrat": 0, "republican": 1},
     ),
     "heart": Source(
-        "heart-disease",
-        "processed.cleveland.data",
+        "heart-disease/processed.cleveland.data",
         "a74b7efa387bc9d108d7d0115d831fe9b414b29ae7124f331b622b4efa0427c8",
         digest="c6a4de5de6c7e724",
         features=13,
@@ -59,8 +55,7 @@ SOURCES = {
         classes={"0": 0, "1": 1, "2": 1, "3": 1, "4": 1},
     ),
     "sonar": Source(
-        "undocumented/connectionist-bench/sonar",
-        "sonar.all-data",
+        "undocumented/connectionist-bench/sonar/sonar.all-data",
         "e90434cdbf00fcf93ffa911fe447ae25606979658e60f1d32e155c3b5240234d",
         digest="578ee8744c3287f3",
         features=60,
@@ -83,13 +78,13 @@ class Dataset:
 def load(name: str, folder: Path | None) -> Dataset:
     """Read a set from `folder`, or else from scikit-learn (Wine) or the repository."""
     source = SOURCES[name]
+    file = Path(source.path).name
     if folder is not None:
-        x, y = _read(folder / source.file, name)
+        x, y = _read(folder / file, name)
     elif name == "wine":
         x, y = load_wine(return_X_y=True)
     else:
-        url = f"{URL}/{source.folder}/{source.file}"
-        x, y = _read(fetch(url, source.sha256, f"uci/{source.file}"), name)
+        x, y = _read(fetch(f"{URL}/{source.path}", source.sha256, f"uci/{file}"), name)
     return Dataset(x, y, fingerprint(x, y))
 
 

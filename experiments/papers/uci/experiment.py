@@ -4,7 +4,7 @@ import functools
 import itertools
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +14,11 @@ from sklearn.preprocessing import MinMaxScaler
 from contextual_neurons import ContextualMLPClassifier
 
 from ...common.harness.runner import Run, run_grid
-from . import report
+from . import report, settings
 from .data import SOURCES, Dataset
-from .settings import BASELINES, EPOCHS, FOLDS, MODELS, PAPER_GRID, QUICK_GRID, TOLERANCE, Options
+from .settings import BASELINES, EPOCHS, FOLDS, MODELS, TOLERANCE, Options, Protocol
 
 HIDDEN_UNITS = 10
-REGROUP_EVERY = 25
 ACCURACY, READ, FINAL = range(3)
 
 
@@ -36,15 +35,6 @@ class Candidate(NamedTuple):
         return f"K={self.num_groups} window={self.window} threshold={self.threshold:g}"
 
 
-@dataclass(frozen=True)
-class Protocol:
-    thresholds: tuple[float, ...]
-    groups: tuple[int, ...]
-    windows: tuple[int, ...]
-    epochs: int
-    contextual_output: bool
-
-
 class Scores(NamedTuple):
     """Accuracy, read and final for each outer fold: on that fold, and on the other three."""
 
@@ -54,7 +44,7 @@ class Scores(NamedTuple):
 
 def run(options: Options, data: Mapping[str, Dataset]) -> None:
     """Run the grid that the flags describe, and report it."""
-    usual = QUICK_GRID if options.quick else PAPER_GRID
+    usual = settings.QUICK_GRID if options.quick else settings.PAPER_GRID
     protocol = Protocol(
         thresholds=tuple(sorted(options.thresholds or usual.thresholds)),
         groups=tuple(sorted(options.groups or usual.groups)),
@@ -74,14 +64,14 @@ def run(options: Options, data: Mapping[str, Dataset]) -> None:
         dataset = data[run.settings["dataset"]]
         return cross_validate(dataset, run.model, run.settings["stop"], run.seed, protocol)
 
-    # Only altered data is noted, so that the published sets can join a folder one at a time.
+    # Only altered data is a condition, so that later commands can add the other published sets.
     altered = {
         f"{name} data": dataset.digest
         for name, dataset in data.items()
         if dataset.digest != SOURCES[name].digest
     }
     results = run_grid(options, runs, measure, asdict(protocol) | altered)
-    report.write(results, options.out)
+    report.write(results, protocol, options.out)
 
 
 def candidates(model: str, stop: str | None, protocol: Protocol, inputs: int) -> list[Candidate]:
@@ -149,7 +139,7 @@ def score(data: Dataset, candidate: Candidate, seed: int, protocol: Protocol) ->
             use_bias=False,
             contextual_output=protocol.contextual_output,
             max_iter=protocol.epochs,
-            regroup_every=min(REGROUP_EVERY, max(protocol.epochs // 4, 1)),
+            regroup_every=protocol.regroup_every,
             random_state=(seed * 16 + number) % 2**32,
         ).fit(x[training], data.y[training])
         results = [_measure(classifier, x[fold == part], data.y[fold == part]) for part in held_out]

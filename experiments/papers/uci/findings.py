@@ -1,4 +1,4 @@
-"""What the results say: the target, static pruning, and the paper's five claims."""
+"""Compare Sigma-if with static pruning, and judge the paper's five claims."""
 
 from collections.abc import Iterator
 
@@ -8,8 +8,6 @@ from ...common.reports.intervals import paired_interval
 from .settings import DATASETS, FUNCTIONS, STOPS
 
 NEW_FUNCTIONS = FUNCTIONS[1:]
-# The target: at most this many points below the MLP, reading at most this share.
-POINTS, MAX_READ = 1.0, 0.35
 # Our reading of the paper's words: "about as accurate" is within 2 points, and the rest are the
 # least factors by which activity must be lower than Sigma-if's.
 ABOUT_AS_ACCURATE, ABOUT_HALF, ALMOST_A_THIRD, CONSIDERABLY = 2.0, 1.75, 2.5, 1.25
@@ -22,41 +20,6 @@ def variant(rows: pd.DataFrame) -> pd.Series:
     pairs = zip(rows.model, rows.stop, strict=True)
     names = [f"{model}, {stop}" if stop in STOPS else model for model, stop in pairs]
     return pd.Series(names, rows.index, object)
-
-
-def pick_on_validation(rows: pd.DataFrame) -> str | None:
-    """Return the most accurate function within the target's reading, or else the most frugal."""
-    functions = rows[rows.model.isin(FUNCTIONS)]
-    means = functions.groupby(variant(functions))[["validation_accuracy", "validation_read"]].mean()
-    if means.empty:
-        return None
-    frugal = means[means.validation_read <= MAX_READ]
-    return frugal.validation_accuracy.idxmax() if len(frugal) else means.validation_read.idxmin()
-
-
-def target_table(results: pd.DataFrame) -> pd.DataFrame:
-    """Compare each set's function, picked without its test folds, with both baselines."""
-    table = []
-    for dataset, rows in results.groupby("dataset", sort=False):
-        if (picked := pick_on_validation(rows)) is None:
-            continue
-        rows = rows.assign(model=variant(rows))
-        read = rows.groupby("model").read.mean()
-        row = {"dataset": dataset, "function": picked, "read": f"{read[picked]:.0%}"}
-        if "mlp" in read:
-            gap = paired_interval(rows, "accuracy", picked, "mlp")
-            row["against mlp"] = gap.format(1, sign="+")
-            accuracy = rows.groupby("model").accuracy.mean()
-            meets = (accuracy >= accuracy["mlp"] - POINTS) & (read <= MAX_READ)
-            row["target"] = "met" if meets[picked] else "missed"
-            row["all that meet it"] = "; ".join(meets.index[meets]) or "none"
-        if "pruned" in read:
-            row["against pruned"] = paired_interval(rows, "accuracy", picked, "pruned").format(
-                1, sign="+"
-            )
-            row["pruned reads"] = f"{read['pruned']:.0%}"
-        table.append(row)
-    return pd.DataFrame(table).fillna("")
 
 
 def pruning_sentence(results: pd.DataFrame) -> str | None:

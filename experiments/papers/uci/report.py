@@ -9,11 +9,12 @@ from contextual_neurons import plot
 
 from ...common.reports.report import Report
 from ...common.reports.summary import mean_sd, panel_grid
+from .. import departures
 from . import findings
-from .settings import DATASETS, FOLDS, MODELS, TOLERANCE
+from .settings import DATASETS, EPOCHS, FOLDS, MODELS, PAPER_GRID, TOLERANCE, Protocol
 
 
-def write(results: pd.DataFrame, folder: Path) -> None:
+def write(results: pd.DataFrame, protocol: Protocol, folder: Path) -> None:
     results = results.sort_values(["dataset", "model", "stop"], key=_in_our_order, kind="stable")
     report = Report("Contextual neurons on UCI data", folder)
     report.provenance(results)
@@ -23,11 +24,6 @@ def write(results: pd.DataFrame, folder: Path) -> None:
         "best accuracy. Cells are accuracy (mean ± sd over seeds) / read / final, in percent."
     )
     report.table("Nested cross-validation", _scores(results, ""))
-    report.table(
-        f"Target: within {findings.POINTS:g} point of the MLP, reading at most "
-        f"{findings.MAX_READ:.0%} (function picked on validation; 95% intervals over seeds)",
-        findings.target_table(results),
-    )
     if sentence := findings.pruning_sentence(results):
         report.text(sentence)
     report.figure("activity", _figure(results), "Accuracy against connections read")
@@ -46,7 +42,27 @@ def write(results: pd.DataFrame, folder: Path) -> None:
         report.table("The paper's claims", pd.DataFrame(wording, columns=["claim", "wording"]))
         report.table("Which claims hold", claims)
     report.table("Cost", _costs(results), show=False)
+    departures.add_table(report, _departures(protocol), "the paper")
     report.write()
+
+
+def _departures(protocol: Protocol) -> list[departures.Departure]:
+    start = f"Glorot-uniform weights, a regroup every {protocol.regroup_every} epochs"
+    found = [
+        ("its equations and tables", "definitions that are reconstructed from its prose"),
+        ("the best network is picked on the test data", "settings are picked on the other folds"),
+        ("the stop may be absolute or signed", "each row names its stop rule"),
+        ("activity may mean read or final", "both are given"),
+        ("not stated", f"{start}, and an end once 50 epochs lower the loss by less than 0.001"),
+        (f"at most {EPOCHS} epochs", f"at most {protocol.epochs} epochs"),
+    ]
+    for name, values in PAPER_GRID._asdict().items():
+        found.append((f"{name} {_listed(values)}", f"{name} {_listed(getattr(protocol, name))}"))
+    return found
+
+
+def _listed(values: tuple[float, ...]) -> str:
+    return ", ".join(f"{value:g}" for value in values)
 
 
 def _in_our_order(column: pd.Series) -> pd.Series:
@@ -75,7 +91,7 @@ def _costs(results: pd.DataFrame) -> pd.DataFrame:
 
 
 def _figure(results: pd.DataFrame) -> Figure:
-    """A panel per set. A function has a point per stop rule."""
+    """Plot a panel per data set, with a point per model and stop rule."""
     means = results.groupby(["dataset", "model", "stop"], sort=False, dropna=False)
     means = means[["accuracy", "read"]].mean().reset_index()
     figure, axes = panel_grid(means.dataset.nunique(), 2, (3.6, 2.7))

@@ -27,6 +27,21 @@ PAPER_GRID = Grid((0.5, 0.6, 0.7), groups=(2, 3, 5, 7, 9, 11, 13), windows=(1, 3
 QUICK_GRID = Grid((0.6,), groups=(3, 7, 11), windows=(1, 3))
 
 
+@dataclass(frozen=True)
+class Protocol:
+    """The grid that is searched, and how each network trains."""
+
+    thresholds: tuple[float, ...]
+    groups: tuple[int, ...]
+    windows: tuple[int, ...]
+    epochs: int
+    contextual_output: bool
+
+    @property
+    def regroup_every(self) -> int:
+        return min(25, max(self.epochs // 4, 1))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options(options.Options):
     data_flags = ("data",)

@@ -129,3 +129,24 @@ def test_the_command_reports_and_refuses_other_data(folder, tmp_path, capsys):
 def test_impossible_holdouts_are_refused(folder, tmp_path, capsys, flags, cause):
     assert main(f"covid --data {folder} --out {tmp_path / 'out'} {flags}".split()) == 2
     assert cause in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("flags", "listed", "absent"),
+    [
+        ("--recipe paper --models additive", ["0.3 times the rate", "last batch"], "epochs"),
+        ("--models concat", ["lstm: 10 epochs", "same rate", "absolute error", "tanh"], "Eq. 65"),
+        ("--models arima", ["own statistics", "broadcasting slip"], "batch"),
+    ],
+)
+def test_the_report_gives_the_doi_and_the_departures(
+    folder, tmp_path, monkeypatch, flags, listed, absent
+):
+    monkeypatch.setattr(experiment.Scorer, "_forecast", lambda *given: (given[-1].target, 0, 0))
+    out = tmp_path / "out"
+    assert main(f"covid --data {folder} --out {out} --hidden 1 --runs 1 {flags}".split()) == 0
+    report = (out / "report.md").read_text("utf-8")
+    assert "https://doi.org/10.1016/j.inffus.2023.101908" in report
+    departures = report.partition("## Departures from the paper")[2]
+    assert [words for words in listed if words not in departures] == []
+    assert absent not in departures

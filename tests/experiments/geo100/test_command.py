@@ -122,6 +122,25 @@ def test_report_needs_no_dynamic_model(command, scored, tmp_path, flags):
     assert "| 6 |" in (tmp_path / "out/report.md").read_text()
 
 
+@pytest.mark.parametrize(
+    ("flags", "listed", "absent"),
+    [
+        ("--recipe paper --models additive", ["Eq. 65", "correction", "--vectors"], "epochs"),
+        ("--models additive", ["a searched rate", "standardized", "| a dynamic bias"], "backbone"),
+        ("--models logistic --backbone timm/resnet50.a1_in1k", ["backbone timm"], "batch"),
+    ],
+)
+def test_the_report_gives_the_doi_and_the_departures(
+    command, scored, tmp_path, flags, listed, absent
+):
+    assert command("--hidden", 1, "--runs", 1, *flags.split()) == 0
+    report = (tmp_path / "out/report.md").read_text("utf-8")
+    assert "https://doi.org/10.1016/j.inffus.2023.101908" in report
+    departures = report.partition("## Departures from the paper")[2]
+    assert [words for words in listed if words not in departures] == []
+    assert absent not in departures
+
+
 def test_results_of_other_photos_are_not_mixed_in(command, scored, tmp_path, capsys):
     assert command("--quick") == 0
     (tmp_path / "data/images/beach/100.jpg").unlink()

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from dynamic_kernels_experiments.cli import main
+from dynamic_kernels_experiments.papers.uci import experiment
 from sklearn.datasets import load_wine
 
 
@@ -56,3 +57,15 @@ def test_bad_input_is_one_line(flags, cause, tmp_path, capsys):
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line
     assert not (tmp_path / "out").exists()
+
+
+def test_the_report_gives_the_doi_and_the_departures(tmp_path, monkeypatch):
+    scores = experiment.Scores(*np.tile([90, 0.5, 0.5], (2, 4, 1)))
+    monkeypatch.setattr(experiment, "score", lambda *arguments: scores)
+    assert uci(tmp_path, "--models", "cfa", "--thresholds", "0.5,0.6,0.7") == 0
+    report = (tmp_path / "report.md").read_text("utf-8")
+    assert "https://doi.org/10.3233/JIFS-169134" in report
+    departures = report.partition("## Departures from the paper")[2]
+    for words in ("from its prose", "every 5 epochs", "at most 20 epochs", "| groups 5 |"):
+        assert words in departures
+    assert "thresholds" not in departures

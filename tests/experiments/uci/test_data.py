@@ -32,7 +32,7 @@ def test_the_published_files(name, features, classes, missing, shared_data):
     assert np.bincount(data.y).tolist() == classes
     assert np.isnan(data.x).sum() == missing
     assert data.digest == source.digest
-    content = (shared_data / "uci" / source.file).read_bytes()
+    content = (shared_data / "uci" / source.path.rpartition("/")[2]).read_bytes()
     assert hashlib.sha256(content).hexdigest() == source.sha256
 
 

@@ -53,16 +53,6 @@ def test_a_claim_without_its_runs_is_not_tested():
     assert set(table.claim[table.verdict == "not tested"]) == {1, 4, 5}
 
 
-def test_the_targets_function_is_picked_on_validation():
-    rows = results()
-    rows.loc[(rows.model == "ocfa") & (rows.dataset == "heart"), "accuracy"] -= 6
-    table = findings.target_table(rows).set_index("dataset")
-    assert set(table.function) == {"ocfa, absolute"}
-    assert table.target.tolist() == ["met", "met", "missed", "met"]
-    assert table["all that meet it"]["heart"] == "cfa, absolute; rdfa, absolute"
-    assert table["against pruned"]["wine"].startswith("+9.0")
-
-
 def test_pruning_is_compared_with_sigma_if():
     assert "75.5 reading 10%" in findings.pruning_sentence(results())
     assert "a difference of +7.0" in findings.pruning_sentence(results())

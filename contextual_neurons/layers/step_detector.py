@@ -1,9 +1,9 @@
-"""Notices the training steps in which no call said `training=True`.
+"""Detects training steps in which the layer was not called with `training=True`.
 
-A forward pass cannot tell training from a saliency map, and on TensorFlow and PyTorch neither can
-the backward pass. The optimizer's step can, so there the last call is remembered until one comes.
-PyTorch's own optimizers run no constraint, but the next backward pass finds the kernel changed.
-On JAX an optimizer cannot reach a layer's state, but the forward pass knows what is differentiated.
+A gradient alone does not mean training: it may be for a saliency map. On TensorFlow and PyTorch
+the last call is therefore kept until an optimizer applies the kernel's constraint. PyTorch's own
+optimizers apply no constraint, so there the next backward pass checks whether the kernel changed.
+On JAX an optimizer cannot write a layer's state, so a call counts if its kernel is differentiated.
 """
 
 import threading
@@ -26,8 +26,8 @@ class _Call(NamedTuple):
     graph: Any  # the TensorFlow graph that it was traced into, or None
 
 
-class Watch:
-    """Calls `on_step(kernel, batch)` once for each such step, with the batch if it is in reach."""
+class StepDetector:
+    """Calls `on_step(kernel, batch)` once per such step. `batch` is None if unavailable."""
 
     def __init__(self, kernel: keras.Variable, on_step: Callable[[Tensor, Batch], None]) -> None:
         self._kernel, self._on_step, self._constraint = kernel, on_step, kernel.constraint
@@ -36,13 +36,13 @@ class Watch:
         self._replica: Any = types.SimpleNamespace() if shared else threading.local()
         self._hook: object = None
         self._writes: int | None = None
-        self._ever_announced = self._traced_apart = False
+        self._saw_training_flag = self._in_separate_graph = False
         if keras.backend.backend() != "jax":
             # Every Keras optimizer ends its step with the constraints.
             kernel.constraint = self._constrain
 
-    def note(self, training: bool | None, kernel: Tensor, batch: Batch) -> None:
-        """Takes note of a call, which used the tensor `kernel`."""
+    def record_call(self, training: bool | None, kernel: Tensor, batch: Batch) -> None:
+        """Records a call of the layer that used the tensor `kernel`."""
         if keras.backend.backend() == "jax":
             if training is None and _is_differentiated(kernel):
                 self._on_step(kernel, batch)
@@ -56,42 +56,42 @@ class Watch:
             if not self._hook and isinstance(weight, torch.nn.Parameter) and weight.requires_grad:
                 self._hook = weight.register_post_accumulate_grad_hook(self._after_backward)
         last, graph = getattr(self._replica, "call", None), getattr(kernel, "graph", None)
-        self._ever_announced |= bool(training)
-        # An announced step must not count again because of another call before its end.
+        self._saw_training_flag |= bool(training)
+        # A step with `training=True` is already counted, so a later call must not replace it.
         if not (last and last.training and last.graph is graph):
             self._replica.call = _Call(training, batch, graph)
 
     def _after_backward(self, weight: Tensor) -> None:
         before, self._writes = self._writes, write_count(weight)
         if before not in (None, self._writes):
-            self._stepped(weight)
+            self._after_step(weight)
 
     def _constrain(self, kernel: Tensor) -> Tensor:
         self._writes = None
         kernel = self._constraint(kernel) if self._constraint else kernel
-        self._stepped(kernel)
+        self._after_step(kernel)
         return kernel
 
-    def _stepped(self, kernel: Tensor) -> None:
+    def _after_step(self, kernel: Tensor) -> None:
         call, self._replica.call = getattr(self._replica, "call", None), None
-        if not (self._traced_apart or (call and call.training is None)):
+        if not (self._in_separate_graph or (call and call.training is None)):
             return
         kernel = ops.reshape(kernel, (-1, kernel.shape[-1]))  # a variable would have no graph
-        if call and _reaches(getattr(kernel, "graph", None), call.graph):
+        if call and _is_within(getattr(kernel, "graph", None), call.graph):
             if call.training is None:
                 self._on_step(kernel, call.batch)
             return
-        # A pass in a `tf.function` of its own runs again and again, unseen by Python.
-        self._traced_apart = True
-        if not self._ever_announced and (call is None or call.training is None):
+        # The forward pass is in another `tf.function`, whose later runs skip this Python code.
+        self._in_separate_graph = True
+        if not self._saw_training_flag and (call is None or call.training is None):
             self._on_step(kernel, None)
 
 
-def _reaches(graph: Any, source: Any) -> bool:
-    """Whether code in `graph` gets each step's own values of the tensors made in `source`."""
+def _is_within(graph: Any, source: Any) -> bool:
+    """Whether `graph` is `source` or is nested in it, and so can use its tensors."""
     if graph is None or source is None:
         return graph is source
-    return graph is source or _reaches(getattr(graph, "outer_graph", None), source)
+    return graph is source or _is_within(getattr(graph, "outer_graph", None), source)
 
 
 def _is_differentiated(kernel: Tensor) -> bool:
