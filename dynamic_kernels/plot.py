@@ -63,10 +63,7 @@ def singular_values(
     Args:
         layer: A built dynamic layer. Each of its kernels gets a colour.
         contexts: (B, D), as the layer receives them. At most 200, evenly spaced, are drawn.
-        ax: The matplotlib axes to draw on; by default new ones.
-
-    Returns:
-        The axes.
+        ax: The matplotlib axes to draw on and return; by default new ones.
 
     Examples:
         >>> import keras, numpy as np, dynamic_kernels as dk
@@ -102,10 +99,7 @@ def context_dependence(model: keras.Model, contexts: Contexts, *, ax: Axes | Non
         model: A functional model with dynamic layers.
         contexts: A batch of values for the model's last input, or a dict of batches by input
             name. They pass through any encoder in front of the layers.
-        ax: The matplotlib axes to draw on; by default new ones.
-
-    Returns:
-        The axes.
+        ax: The matplotlib axes to draw on and return; by default new ones.
 
     Examples:
         >>> import keras, numpy as np, dynamic_kernels as dk

@@ -97,7 +97,7 @@ class SOAP(keras.optimizers.Optimizer):
         self._slots = [self._add_slots(weight) for weight in variables]
 
     def _add_slots(self, weight: keras.Variable) -> _Slots:
-        """The order in which they are made is the saved format."""
+        """Create a weight's state. The order of the variables is part of the saved format."""
         shape, prefix = self._matrix_shape(weight), weight.path.replace("/", "_")
         # Half precision can hold neither the squares nor their eigenvectors.
         dtype = "float64" if weight.dtype == "float64" else "float32"
@@ -122,7 +122,7 @@ class SOAP(keras.optimizers.Optimizer):
         for axis, covariance in slots.covariances.items():
             self.assign(covariance, self.beta_2 * read(covariance) + _gram(gradient, axis))
 
-        rotated = _into(bases, gradient)
+        rotated = _to_bases(bases, gradient)
         mean = self.beta_1 * read(slots.momentum) + (1 - self.beta_1) * rotated
         square = self.beta_2 * read(slots.velocity) + (1 - self.beta_2) * rotated * rotated
         self.assign(slots.momentum, mean)
@@ -131,7 +131,7 @@ class SOAP(keras.optimizers.Optimizer):
         # Both moments start at zero, and Adam corrects for that.
         steps = ops.cast(self.iterations + 1, dtype)
         correction = ops.sqrt(1 - self.beta_2**steps) / (1 - self.beta_1**steps)
-        step = _out_of(bases, mean / (ops.sqrt(square) + self.epsilon))
+        step = _from_bases(bases, mean / (ops.sqrt(square) + self.epsilon))
         step = ops.reshape(step * (ops.cast(learning_rate, dtype) * correction), variable.shape)
         self.assign_sub(variable, ops.cast(step, variable.dtype))
 
@@ -183,14 +183,14 @@ def _gram(gradient: Tensor, axis: int) -> Tensor:
     return gradient @ _transposed(gradient) if axis == -2 else _transposed(gradient) @ gradient
 
 
-def _into(bases: Sides, matrix: Tensor) -> Tensor:
+def _to_bases(bases: Sides, matrix: Tensor) -> Tensor:
     """Lᵀ M R, for the bases L of the rows and R of the columns."""
     for axis, basis in bases.items():
         matrix = _transposed(basis) @ matrix if axis == -2 else matrix @ basis
     return matrix
 
 
-def _out_of(bases: Sides, matrix: Tensor) -> Tensor:
+def _from_bases(bases: Sides, matrix: Tensor) -> Tensor:
     """L M Rᵀ."""
     for axis, basis in bases.items():
         matrix = basis @ matrix if axis == -2 else matrix @ _transposed(basis)
@@ -204,15 +204,15 @@ def _values(variables: Sides) -> Sides:
 def _rebased(weights: list[_Slots]) -> list[Tensor]:
     """Each weight's new momentum, velocity and bases, in one list."""
     # One call for each size, since compiling an eigenvector solver takes XLA about a second.
-    alike = collections.defaultdict(list)
+    by_size = collections.defaultdict(list)
     for covariance in (each for slots in weights for each in slots.covariances.values()):
-        alike[covariance.shape[-1], covariance.dtype].append(covariance)
+        by_size[covariance.shape[-1], covariance.dtype].append(covariance)
     found, vectors = {}, None
-    for (size, _), covariances in alike.items():
+    for (size, _), covariances in by_size.items():
         stacks = [ops.reshape(read(each), (-1, size, size)) for each in covariances]
         joined = ops.concatenate(stacks)
         if vectors is not None:
-            # One solver after another. Side by side on a CPU, JAX's can wait for ever for a thread.
+            # Make each solver wait for the last. Run in parallel on a CPU, JAX's can deadlock.
             joined = joined + 0 * ops.cast(vectors[0, 0, 0], joined.dtype)
         vectors, start = _eigenvectors(joined), 0
         for covariance, stack in zip(covariances, stacks, strict=True):
@@ -223,8 +223,8 @@ def _rebased(weights: list[_Slots]) -> list[Tensor]:
         bases = {axis: found[id(each)] for axis, each in slots.covariances.items()}
         changes = {axis: _transposed(read(slots.bases[axis])) @ bases[axis] for axis in bases}
         squared = {axis: change * change for axis, change in changes.items()}
-        values += [_into(changes, read(slots.momentum)), _into(squared, read(slots.velocity))]
-        values += bases.values()
+        momentum = _to_bases(changes, read(slots.momentum))
+        values += [momentum, _to_bases(squared, read(slots.velocity)), *bases.values()]
     return values
 
 

@@ -11,9 +11,9 @@ from .._utils.tensors import Tensor
 
 
 class Positions:
-    """The axes of an input, such as an image's. Those in `axes` make one sequence of steps.
+    """Flattens an input's attention `axes`, such as an image's, into one sequence of steps.
 
-    Each of the others, but the last, counts as part of the batch.
+    All its other axes, except the last, are flattened into the batch.
     """
 
     def __init__(self, x: Tensor, axes: tuple[int, ...]) -> None:
@@ -23,15 +23,15 @@ class Positions:
         self.batch, self.steps = ([sizes[axis] for axis in part] for part in (others, axes))
 
     def as_sequences(self, values: Tensor | None, *last: int) -> Tensor | None:
-        """(batch, steps, *last), from values or a mask with the input's leading axes."""
+        """Reshape values or a mask from the input's leading axes to (batch, steps, *last)."""
         if values is None or not last and len(self.order) == 2:
             return values
-        # By the input's sizes: tf2onnx miscompiles a second reshape by a tensor's own shape.
+        # Use the input's sizes: tf2onnx miscompiles a second reshape by a tensor's own shape.
         flat = (functools.reduce(operator.mul, part) for part in (self.batch, self.steps))
         return ops.reshape(_transposed(values, self.order), (*flat, *last))
 
-    def in_place(self, sequences: Tensor, width: int) -> Tensor:
-        """Back to the input's leading axes, and one more of this width."""
+    def from_sequences(self, sequences: Tensor, width: int) -> Tensor:
+        """Undo `as_sequences`, leaving a last axis of the given width."""
         values = ops.reshape(sequences, (*self.batch, *self.steps, width))
         return _transposed(values, [*map(self.order.index, range(len(self.order)))])
 
@@ -42,8 +42,8 @@ def _transposed(values: Tensor, order: list[int]) -> Tensor:
     return ops.transpose(values, [*order, *range(len(order), len(values.shape))])
 
 
-def per_pair(mask: Tensor | None, queries: Positions, values: Positions) -> Tensor | None:
-    """Keras' `attention_mask`, as one that broadcasts to (batch, heads, queries, values)."""
+def pair_mask_of(mask: Tensor | None, queries: Positions, values: Positions) -> Tensor | None:
+    """Reshape Keras' `attention_mask` to broadcast to (batch, heads, queries, values)."""
     if mask is None:
         return None
     heads_axis = len(queries.batch)
@@ -66,7 +66,7 @@ def visible_pairs(
     pair_mask: Tensor | None,
     causal: bool,
 ) -> Tensor | None:
-    """All the masks as one, which broadcasts to (batch, heads, queries, values)."""
+    """Combine all the masks into one, which broadcasts to (batch, heads, queries, values)."""
     masks = [mask[:, None, None, :] for mask in source_masks if mask is not None]
     if query_mask is not None:
         masks.append(query_mask[:, None, :, None])
@@ -89,15 +89,15 @@ def attention_scores(q: Tensor, k: Tensor, visible: Tensor | None) -> Tensor:
     return scores * ops.cast(visible, scores.dtype)
 
 
-def attended(q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None, flash: bool | None) -> Tensor:
-    """The values mixed by the scores, by the back end's own operation."""
+def attend(q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None, flash: bool | None) -> Tensor:
+    """Compute attention, with the back end's fused operation where that is suitable."""
     backend = keras.backend.backend()
     if backend == "jax" and q.dtype == "float64":  # its softmax would be in float32
         return ops.einsum("bhts,bshv->bthv", attention_scores(q, k, visible), v)
     if backend != "torch" or flash or "16" in str(q.dtype):
         return ops.dot_product_attention(q, k, v, mask=visible, flash_attention=flash)
-    # PyTorch's fused kernels have neither a forward mode nor a second derivative. A head at a time,
-    # the scores are small enough for the allocator to reuse their memory.
+    # PyTorch's fused kernels have neither a forward mode nor a second derivative. Going one head
+    # at a time keeps the scores small enough for the allocator to reuse their memory.
     mixed = []
     for index in range(q.shape[2]):
         head = slice(index, index + 1)

@@ -1,6 +1,6 @@
 """A depthwise convolution whose kernel differs by sample, on inputs with their channels last.
 
-No back end has that operation, so there are two ways to put it together.
+No back end has that operation, so this module builds it in two ways.
 """
 
 import functools
@@ -25,7 +25,7 @@ class Window(NamedTuple):
 
 
 def convolved(x: Tensor, kernels: Tensor, window: Window, training: bool) -> Tensor:
-    """By the quicker way. `kernels` has the shape (batch, ..., taps, output channels)."""
+    """Convolve by the quicker method. `kernels` is (batch, ..., taps, output channels)."""
     shifts, as_channels = (
         functools.partial(way, x, kernels, window) for way in (_sum_of_shifts, _batch_as_channels)
     )
@@ -40,7 +40,7 @@ def convolved(x: Tensor, kernels: Tensor, window: Window, training: bool) -> Ten
 
 
 def _batch_as_channels(x: Tensor, kernels: Tensor, window: Window) -> Tensor:
-    """One convolution of one image that holds every sample's channels."""
+    """Stack all samples' channels into one image, and convolve that."""
     batch, *lengths, channels = ops.shape(x)
     outputs = kernels.shape[-1]
     image = ops.reshape(moved_axis(x, 0, -2), (1, *lengths, batch * channels))
@@ -53,7 +53,7 @@ def _batch_as_channels(x: Tensor, kernels: Tensor, window: Window) -> Tensor:
 
 
 def _sum_of_shifts(x: Tensor, kernels: Tensor, window: Window) -> Tensor:
-    """Each shifted copy of x times its tap, all added up."""
+    """Multiply each shifted copy of x by its tap, and add up the products."""
     if (multiplier := kernels.shape[-1] // x.shape[-1]) > 1:
         x = ops.repeat(x, multiplier, axis=-1)
     reaches = [
@@ -71,12 +71,12 @@ def _sum_of_shifts(x: Tensor, kernels: Tensor, window: Window) -> Tensor:
 
 
 def _padded(x: Tensor, reaches: list[int], strides: tuple[int, ...]) -> Tensor:
-    """As `padding="same"` does: just enough for the last window, with any odd zero at the end."""
+    """Pad like `padding="same"`: just enough for the last window, any odd zero at the end."""
     lengths = ops.shape(x)[1:-1]
     x = ops.pad(x, [(0, 0), *((reach // 2, reach - reach // 2) for reach in reaches), (0, 0)])
     for axis, (length, reach, stride) in enumerate(zip(lengths, reaches, strides, strict=True), 1):
         if stride > 1:
-            # A stride needs fewer zeros, by a number that depends on a length known only later.
+            # A stride needs fewer zeros. Their number depends on the length, so slice at run time.
             total = reach - (length - 1) % stride
             before = (total + abs(total)) // 4
             x = x[(*[slice(None)] * axis, slice(reach // 2 - before, None))]

@@ -8,13 +8,13 @@ from .modulation import Modulation
 # The mean squared singular value of a kernel. More fits real tables worse, and less lets the
 # signal fade in a stack of ten relu layers.
 GAIN = 1.6
-# The same for factors that are orthonormal under any optimizer, and so keep their size for long.
-HELD_GAIN = 1.25
-# Small enough that even a context of mean 100 starts near no effect, and not zero, so that an
+# The gain where the factors stay orthonormal under any optimizer, and so cannot grow.
+ORTHONORMAL_GAIN = 1.25
+# Λ starts so small that even a context of mean 100 has little effect. It is not zero, so that an
 # encoder in front of the layer has a gradient from the first step.
 CONTEXT_SCALE = 0.01
-# In the residual form the factors start as a product of two small numbers, Λ and an embedding,
-# each of which moves the term only as fast as the other is large.
+# In the residual form s starts at zero, so s* is the product of Λ and an embedding. The gradient of
+# each is proportional to the other, so they must not both be small.
 RESIDUAL_CONTEXT_SCALE = 1.0
 # An orthonormal factor cannot grow, and Adam moves s by only the learning rate per step. Where the
 # rank exceeds the units, s therefore starts spread out and V favours its small end: V can then
@@ -39,7 +39,7 @@ def initial_values(
     modulation: Modulation,
     residual: bool,
     dynamic_bias: bool,
-    held: bool,
+    always_orthonormal: bool,
 ) -> dict[str, np.ndarray]:
     """Draw the factors and the context's weights, by name.
 
@@ -53,7 +53,8 @@ def initial_values(
     v = _orthonormal(random.standard_normal((units, rank)) / s)
     # Free factors soon grow. So a layer of very few units, usually the last, can start near zero,
     # which fits real tables better.
-    default = HELD_GAIN if held else GAIN * min(1, units / min(rank, input_dim)) ** 2
+    free_gain = GAIN * min(1, units / min(rank, input_dim)) ** 2
+    default = ORTHONORMAL_GAIN if always_orthonormal else free_gain
     squared_norm = default * min(input_dim, units) if gain is None else gain * units
     s *= np.sqrt(squared_norm / (s @ ((u.T @ u) * (v.T @ v)) @ s)) / modulation.resting_gate
     values = {"u": u, "s": np.zeros(rank) if residual else s, "v": v}

@@ -17,7 +17,7 @@ ASSEMBLY_COST = 2
 
 @dataclass(frozen=True)
 class Layout:
-    """How Keras stores a kernel that is a matrix here."""
+    """Converts between a kernel as a matrix and the shape in which Keras stores it."""
 
     # A convolution's rows are its window's positions, and within each its input channels.
     window: tuple[int, ...] = ()
@@ -65,12 +65,12 @@ class FactoredKernel:
         )
 
     def z(self, context: Tensor) -> Tensor:
-        """cΛ, and β behind a gate, for a matrix of contexts."""
+        """cΛ for a matrix of contexts, plus β in multiplicative mode."""
         z = context @ read(self.context_kernel)
         return z if self.gate_bias is None else z + read(self.gate_bias)
 
     def offset(self, context: Tensor | None, dtype: str) -> Tensor | None:
-        """The bias: one for all, or one per row of the context."""
+        """The bias, which has a row per context if it is dynamic."""
         bias = None if self.bias is None else ops.cast(self.bias, dtype)
         if self.bias_kernel is None:
             return bias
@@ -120,7 +120,7 @@ class FactoredKernel:
 
 
 def _present_rows(context: Tensor, mask: Tensor | None) -> Tensor | None:
-    """1 for each row of the context that serves a real step, as (rows, 1)."""
+    """A column with 1 for each row of the context that belongs to an unmasked step, else 0."""
     if mask is None or len(mask.shape) != len(context.shape) - 1:
         return None
     # Only a context per step has rows of padding. One of shape (B, 1, D) serves all.

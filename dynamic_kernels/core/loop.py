@@ -8,12 +8,12 @@ from keras import ops
 
 from .._utils.tensors import Tensor
 
-# From one step's input and the states to the next states. The first of them is the output.
+# Maps one step's input and the states to the next states. The first state is the output.
 Step: TypeAlias = Callable[[Tensor, list[Tensor]], list[Tensor]]
 
 
 class _Cell:
-    """Lends a step function to `keras.layers.RNN`, which has no other way to take constants."""
+    """Wraps a step function as a cell, since `keras.layers.RNN` cannot take constants."""
 
     def __init__(self, step: Step, states: list[Tensor], dtype: str) -> None:
         self.step, self.compute_dtype = step, dtype
@@ -36,7 +36,7 @@ def over_steps(
     return_sequences: bool,
     **options: bool,
 ) -> Sequence[Tensor]:
-    """The output and then the last states. `options` are those of `keras.layers.RNN`."""
+    """Return the output and then the last states. `options` are those of `keras.layers.RNN`."""
     if mask is not None or keras.backend.backend() != "torch":
         cell = _Cell(step, states, dtype)
         loop = keras.layers.RNN(cell, return_sequences, True, **options, dtype=dtype, name="loop")

@@ -1,7 +1,7 @@
-"""How a context changes the singular values, through z = cΛ or, behind a gate, z = cΛ + β."""
+"""How a context changes the singular values."""
 
-from abc import ABC, abstractmethod
-from typing import Literal, TypeAlias
+from dataclasses import dataclass
+from typing import Literal, TypeAlias, get_args
 
 from keras import ops
 
@@ -11,30 +11,32 @@ from .._utils.tensors import Tensor
 Mode: TypeAlias = Literal["additive", "multiplicative"]
 
 
-class Modulation(ABC):
-    """A way to make s* from s and z, with all that the rest of the package asks of it."""
+@dataclass(frozen=True)
+class Modulation:
+    """s* = s + z for z = cΛ (Eq. 39) or, if gated, s* = s ⊙ σ(z) for z = cΛ + β (Eq. 40)."""
 
     mode: Mode
-    # Whether z has a bias β.
-    gated: bool
-    # s*/s at z = 0.
-    resting_gate: float
 
-    @abstractmethod
+    @property
+    def gated(self) -> bool:
+        return self.mode == "multiplicative"
+
+    @property
+    def resting_gate(self) -> float:
+        """s*/s at z = 0."""
+        return 0.5 if self.gated else 1.0
+
     def __call__(self, s: Tensor, z: Tensor) -> Tensor:
         """s*, with a row per row of z."""
+        return s * ops.sigmoid(z) if self.gated else s + z
 
-    @abstractmethod
     def gate(self, z: Tensor) -> Tensor:
         """∂s*/∂s."""
+        return ops.sigmoid(z) if self.gated else ops.ones_like(z)
 
-    @abstractmethod
     def leverage(self, s: Tensor, z: Tensor) -> Tensor:
-        """The change of s that moves s* as far as a unit of z does."""
-
-    @abstractmethod
-    def peer_outputs(self, units: int, context_dim: int) -> int:
-        """The width of the ordinary layer that the paper compares this one with."""
+        """∂s*/∂z over ∂s*/∂s: the change of s that moves s* as far as a unit change of z."""
+        return s * ops.sigmoid(-z) if self.gated else ops.ones_like(z)
 
     def slope_of_z(self, context: Tensor, d_z: Tensor) -> Tensor:
         """c∇Λ + ∇β: how fast each sample's z falls as Λ and β descend, given z's gradient."""
@@ -42,47 +44,8 @@ class Modulation(ABC):
         return slope + ops.sum(d_z, axis=0) if self.gated else slope
 
 
-class _Additive(Modulation):
-    """s* = s + z (Eq. 39)."""
-
-    mode, gated, resting_gate = "additive", False, 1.0
-
-    def __call__(self, s: Tensor, z: Tensor) -> Tensor:
-        return s + z
-
-    def gate(self, z: Tensor) -> Tensor:
-        return ops.ones_like(z)
-
-    def leverage(self, s: Tensor, z: Tensor) -> Tensor:
-        return ops.ones_like(z)
-
-    def peer_outputs(self, units: int, context_dim: int) -> int:
-        return units + context_dim
-
-
-class _Multiplicative(Modulation):
-    """s* = s ⊙ σ(z) (Eq. 40)."""
-
-    mode, gated, resting_gate = "multiplicative", True, 0.5
-
-    def __call__(self, s: Tensor, z: Tensor) -> Tensor:
-        return s * ops.sigmoid(z)
-
-    def gate(self, z: Tensor) -> Tensor:
-        return ops.sigmoid(z)
-
-    def leverage(self, s: Tensor, z: Tensor) -> Tensor:
-        return s * ops.sigmoid(-z)
-
-    def peer_outputs(self, units: int, context_dim: int) -> int:
-        return units
-
-
-_MODULATIONS = {each.mode: each for each in (_Additive(), _Multiplicative())}
-
-
 def modulation_for(mode: Mode) -> Modulation:
-    return _MODULATIONS[checks.one_of("mode", mode, list(_MODULATIONS))]
+    return Modulation(checks.one_of("mode", mode, get_args(Mode)))
 
 
 def divide_by_gate(values: Tensor, gate: Tensor) -> Tensor:

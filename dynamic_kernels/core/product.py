@@ -20,7 +20,7 @@ def reduced(x: Tensor, u: Tensor) -> Tensor:
 def expanded(a: Tensor, s_star: Tensor, v: Tensor, groups: int = 1) -> Tensor:
     """(a ⊙ s*)Vᵀ, for a = xU.
 
-    With `groups`, a has R columns for each group in turn, and those meet that group's rows of V.
+    With `groups`, a has R columns per group, which are multiplied by that group's rows of V.
     """
     s_star, v = spread(ops.cast(s_star, a.dtype), len(a.shape)), ops.cast(v, a.dtype)
     if groups == 1:
@@ -32,11 +32,11 @@ def expanded(a: Tensor, s_star: Tensor, v: Tensor, groups: int = 1) -> Tensor:
 
 
 def _times_transposed(rows: Tensor, v: Tensor) -> Tensor:
-    """Gives TensorFlow the true gradient in a form that needs no transposed copy of V's."""
+    """rows·Vᵀ. On TensorFlow, a custom gradient saves transposing the gradient of a large V."""
     if keras.backend.backend() != "tensorflow":
         return times_transposed(rows, v)
     if min(v.shape) < LARGE:
-        # As quick here as the custom gradient, which would keep each traced graph in memory.
+        # For a small V this is as quick, and a custom gradient keeps each traced graph in memory.
         return sys.modules["tensorflow"].matmul(rows, v, transpose_b=True)
 
     @ops.custom_gradient

@@ -34,7 +34,8 @@ def rank_bound(input_dim: int, units: int, context_dim: int, mode: Mode = "addit
     """
     n, m = whole_number("input_dim", input_dim), whole_number("units", units)
     d = whole_number("context_dim", context_dim, least=0)
-    return (n + d) * modulation_for(mode).peer_outputs(m, d) // (n + m + d + 1)
+    outputs = m if modulation_for(mode).gated else m + d
+    return (n + d) * outputs // (n + m + d + 1)
 
 
 def derived_rank(
@@ -45,7 +46,7 @@ def derived_rank(
     rank_factor: float | None,
     halved: bool = False,
 ) -> int:
-    """The rank of a layer that was given none."""
+    """The rank of a layer that has no `rank` argument."""
     if rank_factor is not None:
         rank = int(rank_factor * rank_bound(input_dim, units, context_dim, mode))
     else:

@@ -1,6 +1,5 @@
 """The update rules: every sample updates its own copy of s, and the batch averages them."""
 
-from collections.abc import Callable
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from keras import ops
@@ -16,7 +15,7 @@ GATE_DAMPING = 0.01
 
 
 class Batch(NamedTuple):
-    """What the rules know, with a row per sample."""
+    """The inputs of an update rule, each with a row per sample."""
 
     z: Tensor
     context: Tensor
@@ -25,9 +24,6 @@ class Batch(NamedTuple):
 
 # A rule turns d, the gradient of each sample's copy, into the gradient of s. The loss is a batch
 # mean, so sample i's own gradient is B·d[i], and the average of those is a sum over d.
-Rule: TypeAlias = Callable[[Modulation, Tensor, Tensor, Batch], Tensor]
-
-
 def _weighted(modulation: Modulation, d: Tensor, s: Tensor, batch: Batch) -> Tensor:
     gate = modulation.gate(batch.z)
     return ops.sum(d, axis=0) / (batch_mean(gate * gate, batch.present) + GATE_DAMPING)
@@ -43,22 +39,22 @@ def _paper(modulation: Modulation, d: Tensor, s: Tensor, batch: Batch) -> Tensor
 def modulated(modulation: Modulation, update: Update, s: Tensor, batch: Batch) -> Tensor:
     """s* as (B, R), with the gradient of s given by the rule `update`.
 
-    The context only informs the rule. Its own derivatives, of any order, stay with autodiff.
+    Only the gradient of s changes. Derivatives with respect to the context are the true ones.
     """
     # Without gates, all samples weigh the same.
     if update == "chain" or (update == "weighted" and not modulation.gated):
         return modulation(s, batch.z)
-    rule: Rule = _paper if update == "paper" else _weighted
+    rule = _paper if update == "paper" else _weighted
 
     @ops.custom_gradient
-    def copies(s: Tensor, *known: Tensor) -> Tensor:
-        batch = Batch(*known)
+    def copies(s: Tensor, *inputs: Tensor) -> Tensor:
+        batch = Batch(*inputs)
 
         def gradients(*args: Tensor, upstream: Tensor | None = None) -> tuple[Tensor, ...]:
             d = upstream_of(args, upstream)
-            return rule(modulation, d, s, batch), *map(ops.zeros_like, known)
+            return rule(modulation, d, s, batch), *map(ops.zeros_like, inputs)
 
         return s + ops.zeros_like(batch.z), gradients
 
-    known = (ops.stop_gradient(tensor) for tensor in batch if tensor is not None)
-    return modulation(copies(s, *known), batch.z)
+    inputs = (ops.stop_gradient(tensor) for tensor in batch if tensor is not None)
+    return modulation(copies(s, *inputs), batch.z)

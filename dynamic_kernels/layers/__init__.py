@@ -2,7 +2,13 @@
 
 from .attention import DynamicMultiHeadAttention
 from .bidirectional import Bidirectional
-from .convolution import DynamicConv1D, DynamicConv2D, DynamicConv3D
+from .convolution import (
+    DynamicConv1D,
+    DynamicConv1DTranspose,
+    DynamicConv2D,
+    DynamicConv2DTranspose,
+    DynamicConv3D,
+)
 from .dense import DynamicDense, SVDDense
 from .depthwise import (
     DynamicDepthwiseConv1D,
@@ -11,7 +17,6 @@ from .depthwise import (
     DynamicSeparableConv2D,
 )
 from .recurrent import DynamicGRU, DynamicLSTM
-from .transposed import DynamicConv1DTranspose, DynamicConv2DTranspose
 
 __all__ = [
     "Bidirectional",

@@ -8,20 +8,10 @@ import keras
 from keras import ops
 
 from .._utils import checks
-from .._utils.aliases import (
-    Args,
-    Config,
-    Constraint,
-    Initializer,
-    Kwargs,
-    Masks,
-    Rank,
-    Regularizer,
-    Sizes,
-)
+from .._utils.aliases import Args, Constraint, Initializer, Kwargs, Masks, Rank, Regularizer, Sizes
 from .._utils.registration import register
 from .._utils.tensors import Shape, Tensor
-from ..core.attention import Positions, attended, attention_scores, per_pair, visible_pairs
+from ..core.attention import Positions, attend, attention_scores, pair_mask_of, visible_pairs
 from ..core.modulation import Mode
 from ..core.updates import Update
 from .base import DynamicLayer, arguments_for
@@ -142,7 +132,7 @@ class DynamicMultiHeadAttention(DynamicLayer):
         if attention_axes is not None:
             self.attention_axes = checks.whole_numbers("attention_axes", attention_axes, least=None)
         self.flash_attention = flash_attention
-        # Kept apart, so that a saved model does not carry this process's setting with it.
+        # Separate from the argument, so that Keras' global setting is not saved with the model.
         self._flash_setting = keras.config.is_flash_attention_enabled()
         self.seed = seed
         if self.dropout:
@@ -215,7 +205,7 @@ class DynamicMultiHeadAttention(DynamicLayer):
         output = math.prod(self.output_dims or (query,))
         sizes = ((query, keys), (key, keys), (value, values), (values, output))
         for name, (input_dim, units) in zip(self.kernel_names, sizes, strict=True):
-            self.add_biased_kernel(name, input_dim, units, gain=1.0)
+            self.add_kernel(name, input_dim, units, gain=1.0)
 
     def compute_output_shape(
         self,
@@ -230,12 +220,9 @@ class DynamicMultiHeadAttention(DynamicLayer):
     def _checked_output_shape(
         self, query: Tensor, value: Tensor, key: Tensor | None, context: Tensor | None
     ) -> Shape:
-        return self.compute_output_shape(
-            tuple(query.shape),
-            tuple(value.shape),
-            None if key is None else tuple(key.shape),
-            tuple(self._required(context).shape),
-        )
+        key_shape = None if key is None else tuple(key.shape)
+        shapes = tuple(query.shape), tuple(value.shape), key_shape
+        return self.compute_output_shape(*shapes, tuple(self._required(context).shape))
 
     def compute_output_spec(
         self,
@@ -292,24 +279,19 @@ class DynamicMultiHeadAttention(DynamicLayer):
         q = heads("query_kernel", query, query_mask, self.key_dim)
         k = heads("key_kernel", value if key is None else key, source_mask, self.key_dim)
         v = heads("value_kernel", value, source_mask, self.value_dim)
-        visible = visible_pairs(
-            q,
-            v,
-            queries.as_sequences(query_mask),
-            [values.as_sequences(mask) for mask in (value_mask, key_mask)],
-            per_pair(attention_mask, queries, values),
-            use_causal_mask,
-        )
+        rows = queries.as_sequences(query_mask)
+        columns = [values.as_sequences(mask) for mask in (value_mask, key_mask)]
+        pair_mask = pair_mask_of(attention_mask, queries, values)
+        visible = visible_pairs(q, v, rows, columns, pair_mask, use_causal_mask)
         if self.dropout or return_attention_scores or self.key_dim != self.value_dim:
-            scores = attention_scores(q, k, visible)
-            weights = scores
+            weights = scores = attention_scores(q, k, visible)
             if training and self.dropout:
                 weights = keras.random.dropout(scores, self.dropout, seed=self.seed_generator)
             mixed = ops.einsum("bhts,bshv->bthv", weights, v)
         else:
             flash = self._flash_setting if self.flash_attention is None else self.flash_attention
-            mixed = attended(q, k, v, visible, flash)
-        mixed = queries.in_place(mixed, self.num_heads * self.value_dim)
+            mixed = attend(q, k, v, visible, flash)
+        mixed = queries.from_sequences(mixed, self.num_heads * self.value_dim)
         output = self.kernels["output_kernel"](mixed, context, query_mask)
         if self.output_dims is not None:
             output = ops.reshape(output, (*ops.shape(query)[:-1], *self.output_dims))
@@ -318,18 +300,8 @@ class DynamicMultiHeadAttention(DynamicLayer):
         pairs = (*queries.batch, self.num_heads, *queries.steps, *values.steps)
         return output, ops.reshape(scores, pairs)
 
-    def get_config(self) -> Config:
-        return {
-            **super().get_config(),
-            "num_heads": self.num_heads,
-            "key_dim": self.key_dim,
-            "value_dim": self.value_dim,
-            "dropout": self.dropout,
-            "output_shape": self.output_dims,
-            "attention_axes": self.attention_axes,
-            "flash_attention": self.flash_attention,
-            "seed": self.seed,
-        }
+    def _saved_value(self, name: str) -> Any:
+        return self.output_dims if name == "output_shape" else super()._saved_value(name)
 
 
 def _differ(first: Shape, second: Shape, axes: Iterable[int]) -> bool:

@@ -22,20 +22,24 @@ from .migration import Store, note_older_file, with_zeros_for
 from .pair import TakesContext
 
 _Part = TypeVar("_Part")
-
-CONTEXT_OPTIONS = (
-    "mode",
-    "residual",
-    "dynamic_bias",
-    "update",
-    "context_regularizer",
-    "context_only",
-)
+_PACKAGE = "dynamic_kernels."
 
 _PARTS = ("kernel", "u", "s", "v", "context_kernel", "gate_bias", "bias", "bias_kernel")
 _CONTEXT_PARTS = ("context_kernel", "gate_bias", "bias_kernel")
 _FACTORS = ("u", "v")
 _WEIGHT_ARGUMENTS = ("shape", "initializer", "regularizer", "constraint")
+
+# Beside `self` and `kwargs`, these are arguments that a layer accepts only at their defaults.
+_NOT_SAVED = {"self", "kwargs", "use_cudnn", "sliding_window", "use_gate"}
+_NOT_SAVED |= {"lora_rank", "lora_alpha", "quantization_config"}
+# How to save an argument, by the last word of its name.
+_SERIALIZERS = {
+    "activation": keras.activations.serialize,
+    "initializer": keras.initializers.serialize,
+    "regularizer": keras.regularizers.serialize,
+    "constraint": keras.constraints.serialize,
+    "rank": lambda rank: dict(rank) if isinstance(rank, Mapping) else rank,
+}
 
 
 class FactoredLayer(keras.layers.Layer):
@@ -48,7 +52,7 @@ class FactoredLayer(keras.layers.Layer):
     has_residual_form = False
     # Beside an ordinary kernel the factors carry only the context's part, so they need less rank.
     halves_residual_rank = True
-    # The parts that the weights of an older format can lack, where a layer now has them by default.
+    # The groups of parts that a layer has by default, but a file of an older format can lack.
     later_parts: tuple[tuple[str, ...], ...] = (("bias_kernel",),)
 
     def __init__(
@@ -78,11 +82,8 @@ class FactoredLayer(keras.layers.Layer):
         )
         self.residual = checks.flag("residual", residual)
         if not self.has_residual_form:
-            checks.refuse(
-                self,
-                "only dense, recurrent and whole convolutional layers have it",
-                residual=residual,
-            )
+            reason = "only dense, recurrent and non-depthwise convolutional layers have it"
+            checks.refuse(self, reason, residual=residual)
         self.require_residual_for(
             kernel_initializer=kernel_initializer, kernel_constraint=kernel_constraint
         )
@@ -117,7 +118,7 @@ class FactoredLayer(keras.layers.Layer):
     def quantize(
         self, mode: str | None = None, type_check: bool = True, config: Any = None
     ) -> None:
-        """Refused. A model's `quantize` leaves this layer as it is."""
+        """Raise the error on which a model's `quantize` skips this layer."""
         raise checks.UnsupportedError(
             f"{type(self).__name__} does not support Keras' quantization. Quantize the result of "
             "`dk.specialize`, or an exported TFLite file."
@@ -140,15 +141,16 @@ class FactoredLayer(keras.layers.Layer):
         name: str,
         input_dim: int,
         units: int,
-        *,
         gain: float | None = None,
-        regularizer: keras.Regularizer | None,
-        bias_initializer: Callable[..., Tensor] | None,
-        dynamic_bias: bool,
+        role: str = "kernel",
+        biased: bool = True,
+        bias_initializer: Callable[..., Tensor] | None = None,
     ) -> None:
         """Create one kernel's weights, as attributes such as `u` or `recurrent_u`.
 
-        Their order is part of the saved format.
+        `role` selects the layer's arguments that apply, such as `recurrent_regularizer`. The
+        layer's bias, and its dynamic part, go with a `biased` kernel. `bias_initializer` replaces
+        the layer's own, or gives any other kernel a plain bias.
         """
         rank = self.rank[name] if isinstance(self.rank, Mapping) else self.rank
         halved = self.residual and self.halves_residual_rank
@@ -163,30 +165,33 @@ class FactoredLayer(keras.layers.Layer):
             gain=gain,
             modulation=self.modulation,
             residual=self.residual,
-            dynamic_bias=dynamic_bias,
-            held=bool(self.orthogonal),
+            dynamic_bias=biased and self.dynamic_bias,
+            always_orthonormal=bool(self.orthogonal),
         )
-        # By part: its shape, initializer, regularizer and constraint.
-        parts: dict[str, tuple[Any, ...]] = {}
+        regularizer = getattr(self, f"{role}_regularizer")
         penalties = dict.fromkeys(("context_kernel", "bias_kernel"), self.context_regularizer)
         penalties["s"] = None if self.residual else regularizer
+        # Each part's shape, initializer, regularizer and constraint.
+        parts: dict[str, tuple[Any, ...]] = {}
         for part, value in values.items():
-            held = self.manifold if self.orthogonal and part in _FACTORS else None
-            parts[part] = value.shape, starting_at(value), penalties.get(part), held
+            constraint = self.manifold if self.orthogonal and part in _FACTORS else None
+            parts[part] = value.shape, starting_at(value), penalties.get(part), constraint
         if self.residual:
             shape = self.layout.shape(input_dim, units)
-            initializer, constraint = self.residual_options(name)
-            parts["kernel"] = shape, initializer, regularizer, constraint
-        if bias_initializer is not None:
+            constraint = getattr(self, f"{role}_constraint")
+            parts["kernel"] = shape, getattr(self, f"{role}_initializer"), regularizer, constraint
+        if biased and bias_initializer is None:
+            bias_initializer = self.bias_initializer
+        if self.use_bias and bias_initializer is not None:
             parts["bias"] = (units,), bias_initializer, self.bias_regularizer, self.bias_constraint
         prefix, weights = name.removesuffix("kernel"), {}
-        for part in _PARTS:
+        for part in _PARTS:  # this order is part of the saved format
             weight = None
             if part in parts:
                 given = zip(_WEIGHT_ARGUMENTS, parts[part], strict=True)
                 weight = self.add_weight(name=prefix + part, autocast=False, **dict(given))
                 weight.manifold = self.manifold if part in _FACTORS else None
-                # Frozen only once tracked as trainable, so that `trainable = True` thaws it again.
+                # Created as trainable and frozen afterwards, so that `trainable = True` undoes it.
                 if self._starts_context_only and part not in _CONTEXT_PARTS:
                     weight.trainable = False
             weights[part] = weight
@@ -198,29 +203,11 @@ class FactoredLayer(keras.layers.Layer):
             self.rank = self._per_kernel(lambda kernel: kernel.s.shape[0])
             self.rank_factor = None
 
-    def residual_options(self, name: str) -> tuple[Initializer, Constraint]:
-        """The initializer and the constraint of this kernel's ordinary part."""
-        return self.kernel_initializer, self.kernel_constraint
-
-    def add_biased_kernel(
-        self, name: str, input_dim: int, units: int, gain: float | None = None
-    ) -> None:
-        """Create a kernel with the layer's own regularizer and bias options."""
-        self.add_kernel(
-            name,
-            input_dim,
-            units,
-            gain=gain,
-            regularizer=self.kernel_regularizer,
-            bias_initializer=self.bias_initializer if self.use_bias else None,
-            dynamic_bias=self.dynamic_bias,
-        )
-
     def _per_kernel(self, view: Callable[[FactoredKernel], _Part]) -> _Part | dict[str, _Part]:
         values = {name: view(self.kernels[name]) for name in self.kernel_names}
         return values if len(values) > 1 else values["kernel"]
 
-    def _inspected(self, context: Tensor | None) -> Tensor | None:
+    def _checked_context(self, context: Tensor | None) -> Tensor | None:
         if not self.built:
             raise ValueError(f"Layer '{self.name}' has no weights yet: call or build it first.")
         if (context is None) != (self.context_dim == 0):
@@ -248,13 +235,13 @@ class FactoredLayer(keras.layers.Layer):
             >>> tuple(layer.singular_values(np.ones((3, 8))).shape)
             (3, 5)
         """
-        context = self._inspected(context)
+        context = self._checked_context(context)
         return self._per_kernel(lambda kernel: kernel.singular_values(context))
 
     def kernel_for(self, context: Tensor | None = None) -> Tensor | dict[str, Tensor]:
         """Return `U diag(s*) Vᵀ` for each context, plus `kernel` with `residual=True`.
 
-        This is for inspection: a call builds them only where many points share each context.
+        This is for inspection. A call builds these kernels only if many points share a context.
 
         Args:
             context: Contexts of shape (batch, D). `SVDDense` takes none, and returns one matrix.
@@ -269,22 +256,28 @@ class FactoredLayer(keras.layers.Layer):
             >>> tuple(layer.kernel_for(np.ones((3, 8))).shape)
             (3, 14, 64)
         """
-        context = self._inspected(context)
+        context = self._checked_context(context)
         return self._per_kernel(lambda kernel: kernel.assemble(context))
 
     def get_config(self) -> Config:
-        return {
-            **super().get_config(),
-            "use_bias": self.use_bias,
-            "bias_initializer": keras.initializers.serialize(self.bias_initializer),
-            "kernel_regularizer": keras.regularizers.serialize(self.kernel_regularizer),
-            "bias_regularizer": keras.regularizers.serialize(self.bias_regularizer),
-            "activity_regularizer": keras.regularizers.serialize(self.activity_regularizer),
-            "bias_constraint": keras.constraints.serialize(self.bias_constraint),
-            "rank": dict(self.rank) if isinstance(self.rank, Mapping) else self.rank,
-            "rank_factor": self.rank_factor,
-            "orthogonal": self.orthogonal,
-        }
+        """Save each argument in the layer's signature, from the attribute of the same name."""
+        config = super().get_config()
+        # A user's subclass saves its own arguments.
+        ours: Any = next(c for c in type(self).__mro__ if c.__module__.startswith(_PACKAGE))
+        for name in inspect.signature(ours.__init__).parameters:
+            of_kernel = name.endswith(("initializer", "constraint")) and "bias" not in name
+            if name in _NOT_SAVED or (of_kernel and not self.residual):
+                continue
+            value, serialize = self._saved_value(name), _SERIALIZERS.get(name.split("_")[-1])
+            config[name] = serialize(value) if serialize else value
+        return config
+
+    def _saved_value(self, name: str) -> Any:
+        if name != "context_only":
+            return getattr(self, name)
+        if self.kernels and self.trainable:
+            return not any(kernel.s.trainable for kernel in self.kernels.values())
+        return self._starts_context_only
 
     def load_own_variables(self, store: Store) -> None:
         for parts in self.later_parts:
@@ -297,7 +290,7 @@ class FactoredLayer(keras.layers.Layer):
 
 
 def arguments_for(parent: type, scope: Kwargs) -> Kwargs:
-    """From a constructor's `locals()`, the arguments that its parent class takes care of."""
+    """Pick the arguments that `parent` takes out of a constructor's `locals()`."""
     return {name: scope[name] for name in _parameters(parent) & scope.keys()} | scope["kwargs"]
 
 
@@ -308,7 +301,7 @@ def _parameters(kind: type) -> set[str]:
 
 
 class WithoutLora(FactoredLayer):
-    """For the layers whose namesakes have `enable_lora`."""
+    """The base of the layers whose namesakes have `enable_lora`, which these refuse."""
 
     def enable_lora(
         self,
@@ -317,30 +310,11 @@ class WithoutLora(FactoredLayer):
         a_initializer: Initializer = "he_uniform",
         b_initializer: Initializer = "zeros",
     ) -> None:
-        """Refused, like `lora_rank`."""
         self.refuse_for_factors(enable_lora=rank)
 
 
 class DynamicLayer(FactoredLayer, TakesContext):
     """A factored layer that takes a context."""
-
-    def get_config(self) -> Config:
-        context_only = self._starts_context_only
-        if self.kernels and self.trainable:
-            context_only = not any(kernel.s.trainable for kernel in self.kernels.values())
-        config = super().get_config()
-        if self.residual:
-            config["residual"] = True
-            config["kernel_initializer"] = keras.initializers.serialize(self.kernel_initializer)
-            config["kernel_constraint"] = keras.constraints.serialize(self.kernel_constraint)
-        return {
-            **config,
-            "mode": self.mode,
-            "dynamic_bias": self.dynamic_bias,
-            "update": self.update,
-            "context_regularizer": keras.regularizers.serialize(self.context_regularizer),
-            "context_only": context_only,
-        }
 
 
 def starting_at(value: np.ndarray) -> Callable[..., Tensor]:

@@ -10,7 +10,7 @@ from .._utils import checks
 from .._utils.aliases import Config, Masks, MergeMode, Nested
 from .._utils.registration import register
 from .._utils.tensors import Shape, Tensor
-from .pair import mask_of_x, require_a_pair
+from .pair import TakesContext, mask_of_x
 from .recurrence import DynamicRecurrent
 
 _Part = TypeVar("_Part")
@@ -30,12 +30,12 @@ def _copy(layer: DynamicRecurrent, prefix: str, **changes: object) -> DynamicRec
 
 
 def _unbuilt(layer: DynamicRecurrent) -> Config:
-    """Serialized without its shapes: the wrapper builds both directions itself."""
+    """Serialize a layer without its shapes, since the wrapper builds both directions itself."""
     return {**keras.saving.serialize_keras_object(layer), "build_config": None}
 
 
 @register
-class Bidirectional(keras.layers.Layer):
+class Bidirectional(TakesContext):
     """Runs a `DynamicLSTM` or a `DynamicGRU` over a sequence in both directions.
 
     Called on `[x, c]`, it computes
@@ -43,8 +43,8 @@ class Bidirectional(keras.layers.Layer):
         y = merge(forward_layer([x, c]), backward_layer([x, c]))
 
     where the backward layer reads the last step first, and its sequence is put back in x's order.
-    Keras' own wrapper cannot pass a context on. This one takes its arguments, apart from
-    `weights`, and has its attributes `forward_layer` and `backward_layer`.
+    `keras.layers.Bidirectional` cannot pass a context on. This wrapper takes the same arguments,
+    but refuses `weights`, and has the same attributes `forward_layer` and `backward_layer`.
 
     Args:
         layer: The layer to copy for the forward direction.
@@ -52,16 +52,8 @@ class Bidirectional(keras.layers.Layer):
         backward_layer: The layer for the other direction; by default another copy.
 
     Call arguments:
-        - `inputs`: The pair `[x, c]`.
-        - `initial_state`: A list of the forward layer's states, then the backward layer's, each
-          of shape (batch, units). An LSTM has two, and a GRU one. Zeros by default.
-        - `mask`: Which steps are real, as booleans of shape (batch, steps). Keras passes x's own
-          mask by default.
-        - `training`: Whether the layers apply their dropout.
-
-    Input shape:
-        - x: (batch, steps, features).
-        - c: (batch, D) for a context per sequence, or (batch, steps, D) for one per step.
+        Those of `DynamicLSTM`, with the same input shapes. `initial_state` lists the forward
+        layer's states and then the backward layer's. An LSTM has two, and a GRU one.
 
     Output shape:
         (batch, width), or (batch, steps, width) if the layer has `return_sequences=True`. The
@@ -74,8 +66,6 @@ class Bidirectional(keras.layers.Layer):
         >>> dk.Bidirectional(dk.DynamicLSTM(16))([x, c]).shape
         (None, 32)
     """
-
-    takes_context = True
 
     def __init__(
         self,
@@ -98,19 +88,15 @@ class Bidirectional(keras.layers.Layer):
         self.backward_layer = backward_layer or _copy(
             layer, "backward_", go_backwards=not layer.go_backwards
         )
-        for name, same in (
-            ("go_backwards", False),
-            ("return_sequences", True),
-            ("return_state", True),
-            ("stateful", True),
-        ):
+        for name in ("go_backwards", "return_sequences", "return_state", "stateful"):
+            same = name != "go_backwards"
             values = getattr(self.forward_layer, name), getattr(self.backward_layer, name)
             if (values[0] == values[1]) != same:
                 raise ValueError(
                     f"The two layers must {'agree' if same else 'differ'} in `{name}`. "
                     f"Received: {values[0]} and {values[1]}"
                 )
-        # A single unit broadcasts.
+        # A layer of one unit can be merged with any other, by broadcasting.
         widths = self.forward_layer.units, self.backward_layer.units
         if self.merge_mode not in ("concat", None) and widths[0] != widths[1] and min(widths) > 1:
             raise ValueError(
@@ -124,10 +110,6 @@ class Bidirectional(keras.layers.Layer):
             direction.zero_output_for_mask = self.return_sequences
             direction.trainable = direction.trainable and self.trainable
         self.supports_masking = True
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        require_a_pair(self, args, kwargs)
-        return super().__call__(*args, **kwargs)
 
     @property
     def states(self) -> tuple[keras.Variable, ...] | None:

@@ -10,7 +10,6 @@ from keras import ops
 from .._utils import checks
 from .._utils.aliases import (
     Activation,
-    Config,
     Constraint,
     DataFormat,
     Initializer,
@@ -20,6 +19,7 @@ from .._utils.aliases import (
 )
 from .._utils.registration import register
 from .._utils.tensors import Shape, Tensor, moved_axis
+from ..core.kernel import Layout
 from ..core.modulation import Mode
 from ..core.updates import Update
 from .base import DynamicLayer, FactoredLayer, WithoutLora, arguments_for
@@ -137,7 +137,7 @@ class DynamicConvolution(DynamicLayer, WithoutLora):
 
     def _add_kernels(self) -> None:
         rows = math.prod(self.kernel_size) * self.channels // self.groups
-        self.add_biased_kernel("kernel", rows, self.filters)
+        self.add_kernel("kernel", rows, self.filters)
 
     def _move_channels(self, x: Tensor, source: int, destination: int) -> Tensor:
         return x if self.data_format == "channels_last" else moved_axis(x, source, destination)
@@ -152,11 +152,11 @@ class DynamicConvolution(DynamicLayer, WithoutLora):
         return self._move_channels(y, -1, 1)
 
     def _convolved(self, x: Tensor, kernel: Tensor) -> Tensor:
-        """With its channels last."""
+        """Convolve x, and return the result with its channels last."""
         return self._move_channels(self.convolution_op(x, ops.cast(kernel, x.dtype)), 1, -1)
 
     def _reduced(self, x: Tensor, u: Tensor) -> Tensor:
-        """xU for each group in turn. All share U, so they can pass as samples of their own."""
+        """xU for each group. The groups share U, so each is convolved as a separate sample."""
         if self.groups == 1:
             return self._convolved(x, u)
         parts = ops.split(x, self.groups, -1 if self.data_format == "channels_last" else 1)
@@ -173,26 +173,15 @@ class DynamicConvolution(DynamicLayer, WithoutLora):
             h = h + self._convolved(x, factored.kernel)
         return self.activation(self._move_channels(h, -1, 1))
 
-    def get_config(self) -> Config:
-        return {
-            **super().get_config(),
-            "filters": self.filters,
-            "kernel_size": self.kernel_size,
-            "strides": self.strides,
-            "padding": self.padding,
-            "data_format": self.data_format,
-            "dilation_rate": self.dilation_rate,
-            "groups": self.groups,
-            "activation": keras.activations.serialize(self.activation),
-        }
-
 
 @register
 class DynamicConv1D(DynamicConvolution):
     """A 1D convolution whose kernel is assembled per sample from a context.
 
     It takes the arguments of `keras.layers.Conv1D`, `padding="causal"` included, on inputs of
-    shape (batch, steps, channels). All else is as in `DynamicConv2D`.
+    shape (batch, steps, channels). The keyword-only arguments are as in `DynamicDense`, and all
+    else as in `DynamicConv2D`. A context per position needs a row per output step: with
+    `padding="valid"`, 20 input steps and a window of 5 need 16 rows.
 
     Examples:
         >>> import keras, dynamic_kernels as dk
@@ -237,7 +226,8 @@ class DynamicConv2D(DynamicConvolution):
         - x: (batch, height, width, channels). With `data_format="channels_first"`,
           (batch, channels, height, width).
         - c: (batch, D) for a context per sample, or (batch, new_height, new_width, D) for one per
-          output position. Its features come last in either data format.
+          output position. Its features come last in either data format. The positions are the
+          output's, not the input's, so `padding="valid"` or a stride needs fewer than x has.
 
     Output shape:
         That of `keras.layers.Conv2D`.
@@ -260,7 +250,8 @@ class DynamicConv3D(DynamicConvolution):
     """A 3D convolution whose kernel is assembled per sample from a context.
 
     It takes the arguments of `keras.layers.Conv3D`, on inputs of shape
-    (batch, depth, height, width, channels). All else is as in `DynamicConv2D`.
+    (batch, depth, height, width, channels). The keyword-only arguments are as in `DynamicDense`,
+    and all else as in `DynamicConv2D`.
 
     Examples:
         >>> import keras, dynamic_kernels as dk
@@ -270,3 +261,100 @@ class DynamicConv3D(DynamicConvolution):
     """
 
     namesake, spatial_axes = keras.layers.Conv3D, 3
+
+
+class _Transposed(DynamicConvolution):
+    """A transposed convolution: U spreads each input over R channels, and V is a 1×1."""
+
+    layout = Layout(swapped=True)
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: Sizes,
+        strides: Sizes = 1,
+        padding: Padding = "valid",
+        output_padding: Sizes | None = None,
+        data_format: DataFormat | None = None,
+        dilation_rate: Sizes = 1,
+        activation: Activation = None,
+        use_bias: bool = True,
+        kernel_initializer: Initializer = None,
+        bias_initializer: Initializer = "zeros",
+        kernel_regularizer: Regularizer = None,
+        bias_regularizer: Regularizer = None,
+        activity_regularizer: Regularizer = None,
+        kernel_constraint: Constraint = None,
+        bias_constraint: Constraint = None,
+        *,
+        rank: int | None = None,
+        rank_factor: float | None = None,
+        mode: Mode = "additive",
+        residual: bool = False,
+        dynamic_bias: bool | None = None,
+        orthogonal: bool | None = None,
+        update: Update = "chain",
+        context_regularizer: Regularizer = None,
+        context_only: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        checks.refuse(
+            self, "Keras' transposed convolutions have no groups", groups=kwargs.get("groups")
+        )
+        super().__init__(**arguments_for(DynamicConvolution, locals()))
+        self.output_padding = None
+        if output_padding is not None:
+            sizes = checks.whole_numbers("output_padding", output_padding, len(self.strides), 0)
+            if any(size >= stride for size, stride in zip(sizes, self.strides, strict=True)):
+                raise ValueError(
+                    f"`output_padding` must be below `strides`, {self.strides}. "
+                    f"Received: {output_padding=}"
+                )
+            self.output_padding = sizes
+
+    def output_length(self, length: int, axis: int) -> int:
+        span = self.dilation_rate[axis] * (self.kernel_size[axis] - 1) + 1
+        stride, valid = self.strides[axis], self.padding == "valid"
+        if self.output_padding is None:
+            last = max(span, stride) if valid else stride
+        else:
+            last = (span if valid else span % 2) + self.output_padding[axis]
+        return (length - 1) * stride + last
+
+    def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
+        sizes = self.strides, self.padding, self.output_padding
+        return ops.conv_transpose(inputs, kernel, *sizes, self.data_format, self.dilation_rate)
+
+
+@register
+class DynamicConv1DTranspose(_Transposed):
+    """A 1D transposed convolution whose kernel is assembled per sample from a context.
+
+    It takes the arguments of `keras.layers.Conv1DTranspose`. The keyword-only ones are as in
+    `DynamicDense`, and all else as in `DynamicConv2D`.
+
+    Examples:
+        >>> import keras, dynamic_kernels as dk
+        >>> x, c = keras.Input((20, 3)), keras.Input((8,))
+        >>> dk.DynamicConv1DTranspose(16, 4, strides=2, padding="same")([x, c]).shape
+        (None, 40, 16)
+    """
+
+    namesake, spatial_axes = keras.layers.Conv1DTranspose, 1
+
+
+@register
+class DynamicConv2DTranspose(_Transposed):
+    """A 2D transposed convolution whose kernel is assembled per sample from a context.
+
+    It takes the arguments of `keras.layers.Conv2DTranspose`. The keyword-only ones are as in
+    `DynamicDense`, and all else as in `DynamicConv2D`.
+
+    Examples:
+        >>> import keras, dynamic_kernels as dk
+        >>> x, c = keras.Input((7, 7, 3)), keras.Input((8,))
+        >>> dk.DynamicConv2DTranspose(16, 2, strides=2)([x, c]).shape
+        (None, 14, 14, 16)
+    """
+
+    namesake, spatial_axes = keras.layers.Conv2DTranspose, 2

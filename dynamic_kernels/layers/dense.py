@@ -5,14 +5,14 @@ from typing import Any
 import keras
 
 from .._utils import checks
-from .._utils.aliases import Activation, Config, Constraint, Initializer, Masks, Regularizer
+from .._utils.aliases import Activation, Constraint, Initializer, Masks, Regularizer
 from .._utils.registration import register
 from .._utils.tensors import Shape, Tensor
 from ..core.modulation import Mode
 from ..core.updates import Update
 from ..orthogonal.constraint import Orthonormal
 from ..paper.step import checked_step_sizes, with_finite_step
-from .base import CONTEXT_OPTIONS, DynamicLayer, FactoredLayer, WithoutLora, arguments_for
+from .base import DynamicLayer, FactoredLayer, WithoutLora, arguments_for
 from .pair import mask_of_x, operand, split
 
 
@@ -46,8 +46,8 @@ class DynamicDense(DynamicLayer, WithoutLora):
             concatenation does. By default a layer has it if it has a bias.
         orthogonal: Whether U and V stay orthonormal along their shorter side: `True` under any
             Keras optimizer, `False` under none, and by default under `SVDAdam` and `SVDSGD`.
-        update: The gradient that s gets: the true one, by the `"chain"` rule; the `"paper"`'s
-            average of the samples' own updates; or that average `"weighted"` by their gates.
+        update: The gradient of s. `"chain"` gives the true gradient, `"paper"` the average of the
+            samples' own updates, and `"weighted"` that average weighted by the samples' gates.
         context_regularizer: A regularizer for Λ and `bias_kernel`.
         context_only: Train only Λ, β and `bias_kernel`, until `trainable` is next changed.
         step_size: With `update="paper"`, makes `SGD(step_size)` land exactly on the paper's
@@ -119,7 +119,7 @@ class DynamicDense(DynamicLayer, WithoutLora):
             step_size, nu, self.update, self.orthogonal, self.compute_dtype
         )
         if self.step_size is not None:
-            # What it gives the optimizer is a finished rotation, to be taken as it is.
+            # The gradient is then a finished rotation, which the optimizer must not project.
             self.orthogonal, self.manifold = True, Orthonormal(projects=False)
         self.supports_masking = True
 
@@ -127,7 +127,7 @@ class DynamicDense(DynamicLayer, WithoutLora):
         self.compute_output_shape(input_shape)
         x_shape, context_shape = input_shape
         self.context_dim = checks.known_width("context", context_shape)
-        self.add_biased_kernel("kernel", checks.known_width("input", x_shape), self.units)
+        self.add_kernel("kernel", checks.known_width("input", x_shape), self.units)
 
     def compute_output_shape(self, input_shape: list[Shape]) -> Shape:
         x_shape, context_shape = split(self, input_shape)
@@ -147,15 +147,6 @@ class DynamicDense(DynamicLayer, WithoutLora):
             return self.activation(kernel(x, context, mask_of_x(mask)))
         return self.activation(with_finite_step(kernel, x, context, step, self.nu or step))
 
-    def get_config(self) -> Config:
-        return {
-            **super().get_config(),
-            "units": self.units,
-            "activation": keras.activations.serialize(self.activation),
-            "step_size": self.step_size,
-            "nu": self.nu,
-        }
-
 
 @register
 class SVDDense(WithoutLora):
@@ -165,27 +156,12 @@ class SVDDense(WithoutLora):
 
         y = activation(((x U) * s) Vᵀ + bias)
 
-    The weights are the attributes `u` (N, R), `s` (R,), `v` (M, R) and `bias` (M,).
+    The weights are the attributes `u` (N, R), `s` (R,), `v` (M, R) and `bias` (M,). An input of
+    shape (batch, ..., N) gives an output of shape (batch, ..., M), and its mask is passed on.
 
     The positional arguments are those of `keras.layers.Dense`. `kernel_regularizer` applies to s.
-    `kernel_initializer`, `kernel_constraint`, LoRA and quantization are refused.
-
-    Args:
-        units: M, the width of the output.
-        rank: R, the number of singular values. The default is
-            `max(8, min(N, M, max(32, N * M // (N + M + 1) // 2)))`, which is 63 for 256 inputs
-            and 256 units.
-        rank_factor: In place of `rank`: the rank is this multiple of `rank_bound`, and at least 8.
-        orthogonal: Whether U and V stay orthonormal, as in `DynamicDense`.
-
-    Call arguments:
-        - `inputs`: The tensor x. Its mask is handed on to the next layer.
-
-    Input shape:
-        (batch, ..., N).
-
-    Output shape:
-        (batch, ..., M), with the input's leading axes.
+    `kernel_initializer`, `kernel_constraint`, LoRA and quantization are refused. `rank`,
+    `rank_factor` and `orthogonal` are as in `DynamicDense`.
 
     Examples:
         >>> import keras, dynamic_kernels as dk
@@ -219,9 +195,9 @@ class SVDDense(WithoutLora):
         orthogonal: bool | None = None,
         **kwargs: Any,
     ) -> None:
-        checks.refuse(
-            self, "it takes no context", **{name: kwargs.get(name) for name in CONTEXT_OPTIONS}
-        )
+        options = ("mode", "residual", "dynamic_bias", "update", "context_regularizer")
+        for name in (*options, "context_only"):
+            checks.refuse(self, "it takes no context", **{name: kwargs.get(name)})
         super().__init__(**arguments_for(FactoredLayer, locals()))
         self.refuse_for_factors(
             lora_rank=lora_rank, lora_alpha=lora_alpha, quantization_config=quantization_config
@@ -232,7 +208,7 @@ class SVDDense(WithoutLora):
 
     def build(self, input_shape: Shape) -> None:
         self.compute_output_shape(input_shape)
-        self.add_biased_kernel("kernel", checks.known_width("input", input_shape), self.units)
+        self.add_kernel("kernel", checks.known_width("input", input_shape), self.units)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         if any(isinstance(size, list | tuple) for size in input_shape):
@@ -246,10 +222,3 @@ class SVDDense(WithoutLora):
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         self.compute_output_shape(tuple(inputs.shape))
         return self.activation(self.kernels["kernel"](operand(self, inputs), None))
-
-    def get_config(self) -> Config:
-        return {
-            **super().get_config(),
-            "units": self.units,
-            "activation": keras.activations.serialize(self.activation),
-        }

@@ -1,4 +1,4 @@
-"""Convolutions that filter each channel apart. U holds the few filters that all of them mix."""
+"""Depthwise and separable convolutions. U holds a few filters, which each channel mixes."""
 
 import math
 from typing import Any
@@ -9,10 +9,10 @@ from keras import ops
 from .._utils import checks
 from .._utils.aliases import (
     Activation,
-    Config,
     Constraint,
     DataFormat,
     Initializer,
+    Kwargs,
     Padding,
     Rank,
     Regularizer,
@@ -29,13 +29,13 @@ from .convolution import DynamicConvolution
 
 
 class PerChannel(DynamicConvolution):
-    """The first kernel is depthwise: a row per position, and a column per output channel."""
+    """A layer whose first kernel is depthwise, with a row per tap and a column per channel."""
 
     has_residual_form = False
     strides_with_dilation = True
 
-    def _set_up(self, scope: Config) -> None:
-        """From a constructor's `locals()`."""
+    def _set_up(self, scope: Kwargs) -> None:
+        """Check and keep the depthwise arguments in a constructor's `locals()`."""
         endings = ("wise_initializer", "wise_constraint")
         self.refuse_for_factors(**{key: scope[key] for key in scope if key.endswith(endings)})
         self.depth_multiplier = checks.whole_number("depth_multiplier", scope["depth_multiplier"])
@@ -43,31 +43,15 @@ class PerChannel(DynamicConvolution):
         self.layout = Layout()
 
     def _add_depthwise_kernel(self, biased: bool) -> None:
-        self.add_kernel(
-            self.kernel_names[0],
-            math.prod(self.kernel_size),
-            self.channels * self.depth_multiplier,
-            gain=1.0,
-            regularizer=self.depthwise_regularizer,
-            bias_initializer=self.bias_initializer if biased and self.use_bias else None,
-            dynamic_bias=biased and self.dynamic_bias,
-        )
+        taps, outputs = math.prod(self.kernel_size), self.channels * self.depth_multiplier
+        self.add_kernel(self.kernel_names[0], taps, outputs, 1.0, role="depthwise", biased=biased)
 
     def _depthwise(self, x: Tensor, context: Tensor, training: bool | None) -> Tensor:
-        """With its channels last."""
+        """Apply the depthwise kernel, and return the result with its channels last."""
         factored = self.kernels[self.kernel_names[0]]
         x, kernels = self._move_channels(x, 1, -1), ops.cast(factored.assemble(context), x.dtype)
         window = Window(self.kernel_size, self.strides, self.padding, self.dilation_rate)
         return factored.add_bias(convolved(x, kernels, window, bool(training)), context)
-
-    def get_config(self) -> Config:
-        config = super().get_config()
-        del config["groups"], config["kernel_regularizer"]
-        return {
-            **config,
-            "depth_multiplier": self.depth_multiplier,
-            "depthwise_regularizer": keras.regularizers.serialize(self.depthwise_regularizer),
-        }
 
 
 class _Depthwise(PerChannel):
@@ -111,9 +95,6 @@ class _Depthwise(PerChannel):
     def call(self, inputs: list[Tensor], training: bool | None = None) -> Tensor:
         h = self._depthwise(*self.operands(inputs), training)
         return self.activation(self._move_channels(h, -1, 1))
-
-    def get_config(self) -> Config:
-        return {name: value for name, value in super().get_config().items() if name != "filters"}
 
 
 class _Separable(PerChannel):
@@ -163,21 +144,25 @@ class _Separable(PerChannel):
     def _add_kernels(self) -> None:
         self._add_depthwise_kernel(biased=False)
         rows = self.channels * self.depth_multiplier
-        self.add_biased_kernel("pointwise_kernel", rows, self.filters)
+        self.add_kernel("pointwise_kernel", rows, self.filters)
 
     def call(self, inputs: list[Tensor], training: bool | None = None) -> Tensor:
         x, context = self.operands(inputs)
         h = self.kernels["pointwise_kernel"](self._depthwise(x, context, training), context)
         return self.activation(self._move_channels(h, -1, 1))
 
-    def get_config(self) -> Config:
-        penalty = keras.regularizers.serialize(self.pointwise_regularizer)
-        return {**super().get_config(), "pointwise_regularizer": penalty}
-
 
 @register
 class DynamicDepthwiseConv1D(_Depthwise):
-    """`keras.layers.DepthwiseConv1D` on `[x, c]`. All else is as in `DynamicDepthwiseConv2D`."""
+    """A 1D depthwise convolution whose kernel is assembled per sample from a context.
+
+    Its arguments are those of `keras.layers.DepthwiseConv1D` and `DynamicDepthwiseConv2D`.
+
+    Examples:
+        >>> import keras, dynamic_kernels as dk
+        >>> dk.DynamicDepthwiseConv1D(3)([keras.Input((20, 16)), keras.Input((8,))]).shape
+        (None, 18, 16)
+    """
 
     namesake, spatial_axes = keras.layers.DepthwiseConv1D, 1
 
@@ -191,7 +176,7 @@ class DynamicDepthwiseConv2D(_Depthwise):
 
     The positional arguments are those of `keras.layers.DepthwiseConv2D`. `depthwise_regularizer`
     applies to s, and the kernel's initializer and constraint are refused. The keyword-only
-    arguments and the shapes are as in `DynamicConv2D`, but there is no `residual`.
+    arguments are as in `DynamicDense`, without `residual`, and the shapes as in `DynamicConv2D`.
 
     Examples:
         >>> import keras, dynamic_kernels as dk
@@ -205,7 +190,15 @@ class DynamicDepthwiseConv2D(_Depthwise):
 
 @register
 class DynamicSeparableConv1D(_Separable):
-    """`keras.layers.SeparableConv1D` on `[x, c]`. All else is as in `DynamicSeparableConv2D`."""
+    """A `DynamicDepthwiseConv1D`, and then a `DynamicDense` over the channels.
+
+    Its arguments are those of `keras.layers.SeparableConv1D` and `DynamicSeparableConv2D`.
+
+    Examples:
+        >>> import keras, dynamic_kernels as dk
+        >>> dk.DynamicSeparableConv1D(24, 3)([keras.Input((20, 16)), keras.Input((8,))]).shape
+        (None, 18, 24)
+    """
 
     namesake, spatial_axes = keras.layers.SeparableConv1D, 1
 
@@ -216,7 +209,8 @@ class DynamicSeparableConv2D(_Separable):
 
     The positional arguments are those of `keras.layers.SeparableConv2D`. The weights are named
     `depthwise_u`, `pointwise_u` and so on. `rank` is one number for both kernels, or a dict with
-    the keys `"depthwise_kernel"` and `"pointwise_kernel"`.
+    the keys `"depthwise_kernel"` and `"pointwise_kernel"`. The other keyword-only arguments are as
+    in `DynamicDense`, for each kernel.
 
     Examples:
         >>> import keras, dynamic_kernels as dk

@@ -67,7 +67,7 @@ class FiLM(TakesContext):
             default = keras.config.image_data_format()
         if self.data_format is None and default == "channels_first" and len(shape) == 3:
             raise ValueError(
-                "Where images have their channels first, FiLM needs to be told a sequence's: pass "
+                "With Keras set to channels_first, FiLM needs a `data_format` for a sequence: pass "
                 'data_format="channels_first" after a convolution, and "channels_last" after a '
                 f"dense or recurrent layer. Received: input of shape {tuple(shape)}"
             )
@@ -103,7 +103,7 @@ class FiLM(TakesContext):
         return mask_of_x(previous_mask)
 
     def scale_and_shift(self, context: Tensor, ndim: int) -> list[Tensor]:
-        """Both amounts, shaped to broadcast over an x with this many axes."""
+        """The scale and the shift, shaped to broadcast over an x with `ndim` axes."""
         scale, shift = reduced(context, self.scale_kernel), reduced(context, self.shift_kernel)
         amounts = [spread(each, ndim) for each in (ops.add(scale, 1), shift)]
         if self.data_format == "channels_last":

@@ -1,8 +1,8 @@
-"""Opening weights of older formats, which lack some of the present numbers.
+"""Opening weights of older formats, which lack some of the present weights.
 
 Up to format 2 a layer had no `bias_kernel` by default, and an adapter steered fewer kinds of layer.
 Up to format 4 a recurrent layer had no ordinary kernels, and an encoder no `missing_kernel`. Zeros
-give the saved model's outputs.
+in their place give the saved model's outputs.
 """
 
 import warnings
@@ -24,7 +24,7 @@ _attached: weakref.WeakSet[keras.Layer] = weakref.WeakSet()
 def with_zeros_for(
     absent: Sequence[keras.Variable], variables: Sequence[keras.Variable], store: Store
 ) -> Store:
-    """The store with an array for every variable, if it lacks exactly the `absent` ones."""
+    """Fill in zeros for the `absent` variables, if the store lacks exactly that many arrays."""
     if not absent or len(store.keys()) != len(variables) - len(absent):
         return store
     saved, zeroed = (store[str(i)] for i in range(len(store.keys()))), set(map(id, absent))
@@ -35,7 +35,7 @@ def with_zeros_for(
 
 
 def widened(saved: np.ndarray, shape: Sequence[int]) -> np.ndarray:
-    """With zeros after each row. Any other misfit is left for Keras to report."""
+    """Pad the last axis with zeros to fit `shape`. Keras reports any other mismatch."""
     saved = np.asarray(saved)
     if not 0 < saved.ndim == len(shape) or saved.shape[-1] >= shape[-1]:
         return saved
@@ -55,7 +55,7 @@ def note_older_file(layer: keras.Layer, store: Store, absent: Iterable[keras.Var
 
 
 def accept_older_state(optimizer: keras.Optimizer, layers: Iterable[keras.Layer]) -> None:
-    """Keras would drop all of an optimizer's saved state for lack of a few arrays."""
+    """Let the optimizer load an older file. Keras drops all its state if any array is missing."""
     _attached.update(layers)
     extend(optimizer, "load_own_variables", _load_older)
 

@@ -29,7 +29,7 @@ def split(layer: keras.Layer, pair: Sequence[_Part]) -> tuple[_Part, _Part]:
 
 
 def require_a_pair(layer: keras.Layer, args: Args, kwargs: Kwargs) -> None:
-    """Python or Keras would otherwise complain of `mask`, or of an unknown argument."""
+    """Catch `layer(x, context)`, for which Keras would give a misleading error about `mask`."""
     x = args[0] if args else kwargs.get("inputs")
     if not is_pair(x) and (len(args) > 1 or "context" in kwargs):
         raise ValueError(
@@ -39,7 +39,7 @@ def require_a_pair(layer: keras.Layer, args: Args, kwargs: Kwargs) -> None:
 
 
 class TakesContext(keras.layers.Layer):
-    """A layer that a context of numbers steers."""
+    """A layer that takes a numeric context beside its input."""
 
     takes_context = True
     # Known once the layer is built.
@@ -53,7 +53,7 @@ class TakesContext(keras.layers.Layer):
         require_a_pair(self, args, kwargs)
 
     def operands(self, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        """x and the context: checked, dense and in the layer's precision."""
+        """Check x and the context, and return them as dense tensors of the compute dtype."""
         x, context = split(self, inputs)
         self.compute_output_shape([tuple(x.shape), tuple(context.shape)])
         while len(context.shape) > len(x.shape):
@@ -66,7 +66,7 @@ class TakesContext(keras.layers.Layer):
 
 
 class Merging(keras.Model):
-    """An `Adapter`, as the code below it knows it: `merged` gives its `base` in one context."""
+    """The base class of `Adapter`, for the modules that need to know one but cannot import it."""
 
     takes_context = True
 
@@ -74,7 +74,7 @@ class Merging(keras.Model):
         raise NotImplementedError
 
     def _for_base(self, kwargs: Kwargs) -> Kwargs:
-        """The base's keyword arguments: a mask goes along if x has one, and the base takes it."""
+        """The keyword arguments for the base, with x's mask if it has one and the base takes it."""
         kwargs = dict(kwargs)
         mask = mask_of_x(kwargs.pop("mask", None))
         masked = any(each is not None for each in keras.tree.flatten(mask))
@@ -84,7 +84,6 @@ class Merging(keras.Model):
 
 
 def operand(layer: keras.Layer, x: Tensor) -> Tensor:
-    """Dense, and in the layer's precision."""
     return ops.convert_to_tensor(x, layer.compute_dtype, sparse=False)
 
 

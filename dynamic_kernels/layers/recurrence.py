@@ -21,13 +21,13 @@ from .pair import mask_of_x, split
 
 # Multiplies a state by the recurrent kernel, or by the given range of its columns.
 Recur: TypeAlias = Callable[..., Tensor]
-# Those of the input bias and the recurrent bias; None where there is no such bias.
+# The initializers of the input bias and the recurrent bias, or None where there is no such bias.
 BiasInitializers: TypeAlias = tuple[Callable[..., Tensor] | None, Callable[..., Tensor] | None]
 
 
 @dataclass
 class _State:
-    """Holds a stateful layer's variables where Keras does not take them for weights."""
+    """Hides a stateful layer's variables from Keras, which would track them as weights."""
 
     variables: list[keras.Variable] = field(default_factory=list)
 
@@ -39,10 +39,10 @@ class DynamicRecurrent(DynamicLayer):
     gates: int
     state_count: int
     has_residual_form = True
-    # Up to format 4 there was no residual form. Those weights fit only at the same rank.
+    # Files up to format 4 have no residual form, and load only if the rank stays the same.
     halves_residual_rank = False
     later_parts = (("bias_kernel",), ("kernel",), ("kernel", "bias_kernel"))
-    # The length in the latest model that the layer was put in; None if that is free.
+    # The sequence length in the latest model that uses the layer, or None if it is variable.
     declared_steps: int | None
 
     def __init__(
@@ -66,7 +66,7 @@ class DynamicRecurrent(DynamicLayer):
         zero_output_for_mask: bool,
         **kwargs: Any,
     ) -> None:
-        kwargs.pop("implementation", None)  # in Keras, two ways to the same result
+        kwargs.pop("implementation", None)  # Keras' two implementations give the same result
         super().__init__(**kwargs)
         self.require_residual_for(
             recurrent_initializer=recurrent_initializer, recurrent_constraint=recurrent_constraint
@@ -105,8 +105,8 @@ class DynamicRecurrent(DynamicLayer):
 
     @property
     def variables(self) -> list[keras.Variable]:
-        # JAX carries only the listed variables from step to step. The states are still no weights,
-        # so a weights file fits a model of any batch size.
+        # JAX carries only the listed variables from step to step. The states stay out of `weights`,
+        # so that a weights file fits a model of any batch size.
         return [*super().variables, *self._state.variables]
 
     def get_initial_state(self, batch_size: int) -> list[Tensor]:
@@ -124,7 +124,7 @@ class DynamicRecurrent(DynamicLayer):
         raise NotImplementedError
 
     def step(self, projected: Tensor, states: list[Tensor], recur: Recur) -> list[Tensor]:
-        """The next states, the output first, from one step's projected input."""
+        """Compute the next states from one step's projected input. The first is the output."""
         raise NotImplementedError
 
     def build(self, input_shape: list[Shape]) -> None:
@@ -133,26 +133,12 @@ class DynamicRecurrent(DynamicLayer):
         self.context_dim = checks.known_width("context", context_shape)
         self.declared_steps = x_shape[1]
         features, width = checks.known_width("input", x_shape), self.gates * self.units
-        bias, recurrent_bias = self.bias_initializers() if self.use_bias else (None, None)
-        # The gains are those of Keras' own Glorot and orthogonal draws.
-        self.add_kernel(
-            "kernel",
-            features,
-            width,
-            gain=2 * features / (features + width),
-            regularizer=self.kernel_regularizer,
-            bias_initializer=bias,
-            dynamic_bias=self.dynamic_bias,
-        )
-        self.add_kernel(
-            "recurrent_kernel",
-            self.units,
-            width,
-            gain=1 / self.gates,
-            regularizer=self.recurrent_regularizer,
-            bias_initializer=recurrent_bias,
-            dynamic_bias=False,
-        )
+        bias, recurrent_bias = self.bias_initializers()
+        # The gains match Keras' own Glorot and orthogonal initializers.
+        gain = 2 * features / (features + width)
+        self.add_kernel("kernel", features, width, gain, bias_initializer=bias)
+        options: Config = {"role": "recurrent", "biased": False, "bias_initializer": recurrent_bias}
+        self.add_kernel("recurrent_kernel", self.units, width, 1 / self.gates, **options)
         if self.stateful:
             self._add_states(x_shape[0])
 
@@ -168,11 +154,6 @@ class DynamicRecurrent(DynamicLayer):
             )
             for index, size in enumerate(self.state_size)
         ]
-
-    def residual_options(self, name: str) -> tuple[Initializer, Constraint]:
-        if name == "kernel":
-            return super().residual_options(name)
-        return self.recurrent_initializer, self.recurrent_constraint
 
     def compute_output_shape(self, input_shape: list[Shape]) -> Shape | tuple[Shape, ...]:
         x_shape, context_shape = split(self, input_shape)
@@ -200,9 +181,9 @@ class DynamicRecurrent(DynamicLayer):
         return spec
 
     def _check_traced_length(self, steps: Tensor | int | None) -> None:
-        """PyTorch's tracer, which alone gives sizes as tensors, writes a loop out step by step.
+        """Check an export on PyTorch, whose tracer unrolls the loop to a fixed length.
 
-        It does not say which sizes are free, but Keras traces a free one as 1.
+        Only that tracer gives sizes as tensors. Keras traces a variable length as 1.
         """
         if not ops.is_tensor(steps) or steps == self.declared_steps:
             return
@@ -228,8 +209,8 @@ class DynamicRecurrent(DynamicLayer):
             )
         return states
 
-    def _kept(self, x: Tensor, width: int, rate: float) -> Tensor:
-        """A dropout mask. As in Keras, a sequence keeps one mask through all its steps."""
+    def _dropout_mask(self, x: Tensor, width: int, rate: float) -> Tensor:
+        """As in Keras, a sequence keeps one mask through all its steps."""
         ones = ops.ones((ops.shape(x)[0], width), self.compute_dtype)
         return keras.random.dropout(ones, rate, seed=self.seed_generator)
 
@@ -243,13 +224,13 @@ class DynamicRecurrent(DynamicLayer):
     ) -> Tensor | tuple[Tensor, ...]:
         x, context = self.operands(inputs)
         self._check_traced_length(x.shape[1])
-        # Beside an initial state, Keras hands over the mask under the argument's own name.
+        # If the call has an initial state too, Keras passes the mask as `inputs_mask`.
         mask = mask_of_x(mask, inputs_mask)
         if training and self.dropout:
-            x = x * spread(self._kept(x, x.shape[-1], self.dropout), 3)
-        kept = None
+            x = x * spread(self._dropout_mask(x, x.shape[-1], self.dropout), 3)
+        state_mask = None
         if training and self.recurrent_dropout:
-            kept = self._kept(x, self.units, self.recurrent_dropout)
+            state_mask = self._dropout_mask(x, self.units, self.recurrent_dropout)
 
         projected = self.kernels["kernel"](x, context, mask)
         kernel, width = self.kernels["recurrent_kernel"], self.gates * self.units
@@ -265,7 +246,7 @@ class DynamicRecurrent(DynamicLayer):
             row, scale = (row[:, :width], row[:, width:]) if per_step else (row, s_star)
 
             def recur(h: Tensor, columns: slice | None = None) -> Tensor:
-                h = product(h if kept is None else h * kept, scale, columns)
+                h = product(h if state_mask is None else h * state_mask, scale, columns)
                 return h if bias is None else h + bias
 
             return self.step(row, states, recur)
@@ -296,37 +277,12 @@ class DynamicRecurrent(DynamicLayer):
     def load_own_variables(self, store: Store) -> None:
         is_older = len(store.keys()) < len(self.weights)
         super().load_own_variables(store)
-        # In format 4 the factors were free by default. A retraction would undo their training.
+        # Format 4 left the factors unconstrained by default. Retracting them would undo training.
         if is_older and self.orthogonal and orthogonality_error(self) > STOCK_ERROR:
             self.orthogonal = None
             for kernel in self.kernels.values():
                 kernel.u.constraint = kernel.v.constraint = None
 
-    def get_config(self) -> Config:
-        config = super().get_config()
-        if self.residual:
-            config["recurrent_initializer"] = keras.initializers.serialize(
-                self.recurrent_initializer
-            )
-            config["recurrent_constraint"] = keras.constraints.serialize(self.recurrent_constraint)
-        return {
-            **config,
-            "residual": self.residual,
-            "units": self.units,
-            "activation": keras.activations.serialize(self.activation),
-            "recurrent_activation": keras.activations.serialize(self.recurrent_activation),
-            "recurrent_regularizer": keras.regularizers.serialize(self.recurrent_regularizer),
-            "dropout": self.dropout,
-            "recurrent_dropout": self.recurrent_dropout,
-            "seed": self.seed,
-            "return_sequences": self.return_sequences,
-            "return_state": self.return_state,
-            "go_backwards": self.go_backwards,
-            "stateful": self.stateful,
-            "unroll": self.unroll,
-            "zero_output_for_mask": self.zero_output_for_mask,
-        }
-
     @classmethod
     def from_config(cls, config: Config) -> Self:
-        return super().from_config({"residual": False, **config})  # as up to format 4
+        return super().from_config({"residual": False, **config})  # the default up to format 4

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import keras
 from keras import ops
 
-from .._utils.aliases import Activation, Config, Constraint, Initializer, Rank, Regularizer
+from .._utils.aliases import Activation, Constraint, Initializer, Rank, Regularizer
 from .._utils.registration import register
 from .._utils.tensors import Shape, Tensor
 from ..core.modulation import Mode
@@ -20,9 +20,9 @@ class DynamicLSTM(DynamicRecurrent):
 
     Called on `[x, c]`, with D features in c, it computes at each step
 
-        write, keep, candidate, reveal = split(W(x) + W'(h) + bias, 4)
-        memory = σ(keep) * memory + σ(write) * activation(candidate)
-        h = σ(reveal) * activation(memory)
+        i, f, candidate, o = split(W(x) + W'(h) + bias, 4)    # input, forget and output gates
+        memory = σ(f) * memory + σ(i) * activation(candidate)
+        h = σ(o) * activation(memory)
 
     σ is the `recurrent_activation`. `W(x)` stands for `x @ kernel + ((x U) * s*) Vᵀ`, with
     `s* = s + c Λ`. Its weights are the attributes `kernel`, `u`, `s`, `v` and `context_kernel`.
@@ -30,13 +30,12 @@ class DynamicLSTM(DynamicRecurrent):
     have M = 4 * units columns. The first has a row per feature of x, and the second a row per unit.
 
     The positional arguments are those of `keras.layers.LSTM`, but `use_cudnn=True` is refused.
-    `dynamic_bias` moves `bias`. The keyword-only arguments not listed here are as in
-    `DynamicDense`.
+    The keyword-only arguments not listed here are as in `DynamicDense`.
 
     Args:
         units: The width of h.
         stateful: Whether each call starts from the state that the last one left, until
-            `reset_state()`. The input then needs a fixed batch size. The state is no weight, and
+            `reset_state()`. The input then needs a fixed batch size. The state is not a weight, and
             is not saved.
         residual: Whether the layer has the ordinary `kernel` and `recurrent_kernel`. They start as
             in Keras. Without them, the kernels' regularizers apply to s, and their initializers
@@ -121,23 +120,20 @@ class DynamicLSTM(DynamicRecurrent):
         self.unit_forget_bias = unit_forget_bias
 
     def bias_initializers(self) -> BiasInitializers:
-        def remembering(shape: Shape, dtype: str) -> Tensor:
+        def with_unit_forget_bias(shape: Shape, dtype: str) -> Tensor:
             bias = self.bias_initializer(shape, dtype=dtype)
             return ops.slice_update(bias, (self.units,), ops.ones((self.units,), dtype))
 
         if self.unit_forget_bias and self.bias_initializer is not None:
-            return remembering, None
+            return with_unit_forget_bias, None
         return self.bias_initializer, None
 
     def step(self, projected: Tensor, states: list[Tensor], recur: Recur) -> list[Tensor]:
         h, memory = states
-        write, keep, candidate, reveal = ops.split(projected + recur(h), 4, axis=-1)
+        i, f, candidate, o = ops.split(projected + recur(h), 4, axis=-1)
         gate = self.recurrent_activation
-        memory = gate(keep) * memory + gate(write) * self.activation(candidate)
-        return [gate(reveal) * self.activation(memory), memory]
-
-    def get_config(self) -> Config:
-        return {**super().get_config(), "unit_forget_bias": self.unit_forget_bias}
+        memory = gate(f) * memory + gate(i) * self.activation(candidate)
+        return [gate(o) * self.activation(memory), memory]
 
 
 @register
@@ -146,14 +142,14 @@ class DynamicGRU(DynamicRecurrent):
 
     Called on `[x, c]`, with D features in c, it computes at each step
 
-        x_keep, x_reset, x_new = split(W(x) + bias, 3)
-        h_keep, h_reset, h_new = split(W'(h) + recurrent_bias, 3)
-        keep, reset = σ(x_keep + h_keep), σ(x_reset + h_reset)
-        h = keep * h + (1 - keep) * activation(x_new + reset * h_new)
+        x_update, x_reset, x_new = split(W(x) + bias, 3)
+        h_update, h_reset, h_new = split(W'(h) + recurrent_bias, 3)
+        update, reset = σ(x_update + h_update), σ(x_reset + h_reset)
+        h = update * h + (1 - update) * activation(x_new + reset * h_new)
 
     The positional arguments are those of `keras.layers.GRU`. The notation, the weights, the other
     arguments and the shapes are as in `DynamicLSTM`, but the kernels have 3 * units columns and h
-    is the only state.
+    is the only state. `DynamicDense` explains the options that all dynamic layers share.
 
     Args:
         units: The width of h.
@@ -219,15 +215,12 @@ class DynamicGRU(DynamicRecurrent):
     def step(self, projected: Tensor, states: list[Tensor], recur: Recur) -> list[Tensor]:
         (h,) = states
         gate = self.recurrent_activation
-        x_keep, x_reset, x_new = ops.split(projected, 3, axis=-1)
+        x_update, x_reset, x_new = ops.split(projected, 3, axis=-1)
         if self.reset_after:
-            h_keep, h_reset, h_new = ops.split(recur(h), 3, axis=-1)
+            h_update, h_reset, h_new = ops.split(recur(h), 3, axis=-1)
             h_new = gate(x_reset + h_reset) * h_new
         else:
-            h_keep, h_reset = ops.split(recur(h, slice(2 * self.units)), 2, axis=-1)
+            h_update, h_reset = ops.split(recur(h, slice(2 * self.units)), 2, axis=-1)
             h_new = recur(gate(x_reset + h_reset) * h, slice(2 * self.units, None))
-        keep = gate(x_keep + h_keep)
-        return [keep * h + (1 - keep) * self.activation(x_new + h_new)]
-
-    def get_config(self) -> Config:
-        return {**super().get_config(), "reset_after": self.reset_after}
+        update = gate(x_update + h_update)
+        return [update * h + (1 - update) * self.activation(x_new + h_new)]

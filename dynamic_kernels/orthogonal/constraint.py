@@ -12,37 +12,38 @@ from .._utils.keras_private import moving_average
 from .._utils.tensors import Tensor, on_accelerator, read
 from .manifold import is_wide, project
 from .probe import estimated_overlap
-from .retraction import MOST_PASSES, nearest_orthonormal, newton_schulz, overshot, retract
+from .retraction import MOST_PASSES, nearest_orthonormal, newton_schulz, overshooting_pass, retract
 
-# Up to this rank retracting at every step costs little more than probing.
+# Up to this rank, retracting at every step costs little more than probing (estimating) the error.
 _LARGEST_EAGER_RANK = 128
 
+# The largest error that the constraint allows under a stock optimizer.
 STOCK_ERROR = 0.01
-# Half of what the SVD optimizers promise: the rest is for drift between two probes.
+# Half of the SVD optimizers' limit. The other half allows for drift between two probes.
 _RELAXED_ERROR = 0.05
-# A network learns to use the slack, and would lose that in the last retraction. So the slack
+# A network comes to rely on the allowed error, which the last retraction removes. So that error
 # shrinks with a decaying learning rate, while training can still make up for it.
 _ERROR_PER_RATE = 50
 _LEAST_ERROR = 0.001
 # Up to this error a pass of the first order is enough.
 _SMALL_ERROR = 0.015
-# On a GPU, products are cheap and branches are not. These many passes keep the two limits after a
-# step that stretches a factor threefold.
+# On a GPU, products are cheap and branches are not. These fixed numbers of passes meet the two
+# limits even after a step that stretches a factor threefold.
 _STOCK_PASSES, _RELAXED_PASSES = 4, 3
 
-# Gives whether a large factor is due for a probe, and the learning rate.
+# Returns whether large factors are due for a probe, and the learning rate.
 Schedule: TypeAlias = Callable[[], tuple[Tensor, Tensor]]
 # Set by an SVD optimizer for the length of its step. Keras hands a constraint only the weight.
 probe_schedule: ContextVar[Schedule | None] = ContextVar("probe_schedule", default=None)
 
 
 class Orthonormal(keras.constraints.Constraint):
-    """A factor's attribute `manifold`. With `orthogonal=True` it is its constraint as well."""
+    """Retracts a factor. It is the factor's `manifold`, and its constraint if `orthogonal=True`."""
 
     def __init__(self, projects: bool = True) -> None:
         self.projects = projects
 
-    def usable(self, gradient: Tensor, variable: Tensor) -> Tensor:
+    def projected(self, gradient: Tensor, variable: Tensor) -> Tensor:
         """The gradient without the part that a retraction would undo.
 
         Adam would size its steps by that part, and a narrow layer would then hardly turn. For a
@@ -57,7 +58,7 @@ class Orthonormal(keras.constraints.Constraint):
 
 
 def retract_averages(optimizer: keras.Optimizer, factors: Iterable[keras.Variable]) -> None:
-    """A moving average of orthonormal matrices would shrink."""
+    """Retract the factors' moving averages, since an average of orthonormal matrices shrinks."""
     for factor in factors:
         if (average := moving_average(optimizer, factor)) is not None:
             average.assign(factor.manifold(average))
@@ -75,7 +76,7 @@ def _retracted(factor: Tensor, schedule: Schedule | None) -> Tensor:
         return _probed(factor, STOCK_ERROR)
     scheduled, rate = schedule()
     allowed = ops.clip(_ERROR_PER_RATE * ops.cast(rate, factor.dtype), _LEAST_ERROR, _RELAXED_ERROR)
-    # Vectors that have moved far have also changed in length, which is quicker to see.
+    # Vectors that have moved far have also changed in length, which is cheaper to measure.
     moved = ops.max(ops.abs(_squared_lengths(factor) - 1)) > 0.6 * allowed
     due, done = ops.logical_or(moved, scheduled), ops.convert_to_tensor(False)
     # A loop of at most one turn, since XLA would copy the factor through a conditional.
@@ -102,8 +103,8 @@ def _probed(factor: Tensor, allowed: Tensor) -> Tensor:
         return x, estimated_overlap(x)
 
     def corrected(x: Tensor, error: Tensor) -> tuple[Tensor, Tensor]:
-        small = error < _SMALL_ERROR
-        return measured(ops.cond(small, lambda: overshot(x, limit), lambda: newton_schulz(x)[0]))
+        cheap, full = lambda: overshooting_pass(x, limit), lambda: newton_schulz(x)[0]
+        return measured(ops.cond(error < _SMALL_ERROR, cheap, full))
 
     return ops.while_loop(
         lambda _, error: error > limit, corrected, measured(factor), maximum_iterations=MOST_PASSES

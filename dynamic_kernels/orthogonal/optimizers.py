@@ -24,14 +24,14 @@ from .manifold import cayley_change
 Retraction: TypeAlias = Literal["lazy", "cayley"]
 RETRACTIONS = get_args(Retraction)
 
-_MOST_ERROR = 0.1
+_LARGEST_ERROR = 0.1
 _MOST_STEPS_BETWEEN_PROBES = 10
 # Above this rate, Adam needs more probes to keep a large factor within its limit.
-_CALM_ADAM_RATE = 0.001
+_SAFE_ADAM_RATE = 0.001
 
 
 class Retracting(keras.optimizers.Optimizer):
-    """Comes before a stock optimizer among a class's bases, and adds the care of factors."""
+    """A mixin that makes a stock optimizer keep the factors orthonormal. List it first."""
 
     _stock: type
 
@@ -49,7 +49,7 @@ class Retracting(keras.optimizers.Optimizer):
     def build(self, variables: Sequence[keras.Variable]) -> None:
         for factor in () if self.built else filter(is_factor, variables):
             value = value_outside_traces(factor)
-            if value is not None and error_of(value) > _MOST_ERROR:
+            if value is not None and error_of(value) > _LARGEST_ERROR:
                 warnings.warn(
                     f"{factor.path} is not orthonormal, as after training with a stock optimizer. "
                     f"The first step of {type(self).__name__} makes it so, which undoes much of "
@@ -67,7 +67,7 @@ class Retracting(keras.optimizers.Optimizer):
         factors = []
         for place, (gradient, variable) in enumerate(zip(grads, variables, strict=False)):
             if gradient is not None and is_factor(variable):
-                grads[place] = variable.manifold.usable(gradient, variable)
+                grads[place] = variable.manifold.projected(gradient, variable)
                 factors.append(variable)
         token = probe_schedule.set(self._probe_schedule)
         try:
@@ -149,8 +149,8 @@ class SVDAdam(Retracting, keras.optimizers.Adam):
         super().__init__(learning_rate, *args, retraction=retraction, nu=nu, name=name, **kwargs)
 
     def _steps_between_probes(self, rate: Tensor) -> Tensor:
-        # Adam rescales each entry, so its steps can overlap two vectors and leave their lengths.
-        share = ops.square(ops.minimum(ops.divide(_CALM_ADAM_RATE, rate), 1))
+        # Adam rescales each entry, so angles can drift while the vectors' lengths show nothing.
+        share = ops.square(ops.minimum(ops.divide(_SAFE_ADAM_RATE, rate), 1))
         return ops.maximum(ops.round(share * _MOST_STEPS_BETWEEN_PROBES), 1)
 
 
@@ -158,14 +158,8 @@ class SVDAdam(Retracting, keras.optimizers.Adam):
 class SVDSGD(Retracting, keras.optimizers.SGD):
     """SGD that keeps the factors orthonormal, unless their layer has `orthogonal=False`.
 
-    `orthogonality_error` stays within 0.1 during training and is below 0.001 when `fit` returns.
-    Other weights, and all other arguments, are treated as in `keras.optimizers.SGD`.
-
-    Args:
-        learning_rate: A number, a schedule, or a function of no arguments.
-        retraction: `"lazy"`, or `"cayley"` for the paper's rotation at every step, which is
-            several times slower.
-        nu: A fixed size for the Cayley step. By default it follows the learning rate.
+    `retraction`, `nu` and the limits on `orthogonality_error` are as in `SVDAdam`. Other weights,
+    and all other arguments, are treated as in `keras.optimizers.SGD`.
 
     Examples:
         >>> import dynamic_kernels as dk

@@ -7,9 +7,9 @@ from .._utils.tensors import Tensor, transposed_product
 from .manifold import is_wide
 
 _BUCKETS = 16
-_SUSPECTS = 16
-# The largest of a million normal values lies about this many deviations out.
-_EXTREME = 4.8
+_EXACT_ROWS = 16
+# The largest of a million normal values lies about this many standard deviations from the mean.
+_LARGEST_DEVIATION = 4.8
 
 
 def signed_buckets(size: int) -> np.ndarray:
@@ -32,8 +32,8 @@ def estimated_overlap(factor: Tensor) -> Tensor:
     # In this order the large matrix is never transposed, which halves the time on a CPU.
     sketch = ops.convert_to_tensor(signed_buckets(size), factor.dtype)
     sums = transposed_product(tall, sketch) @ tall - ops.transpose(sketch)
-    _, suspects = ops.top_k(ops.max(ops.abs(sums), axis=0), _SUSPECTS)
-    vectors = ops.transpose(ops.take(tall, suspects, axis=1))
-    exact = vectors @ tall - ops.one_hot(suspects, size, dtype=factor.dtype)
+    _, worst = ops.top_k(ops.max(ops.abs(sums), axis=0), _EXACT_ROWS)
+    vectors = ops.transpose(ops.take(tall, worst, axis=1))
+    exact = vectors @ tall - ops.one_hot(worst, size, dtype=factor.dtype)
     spread = ops.sqrt(ops.max(ops.mean(exact * exact, axis=1)))
-    return ops.maximum(ops.max(ops.abs(exact)), _EXTREME * spread)
+    return ops.maximum(ops.max(ops.abs(exact)), _LARGEST_DEVIATION * spread)

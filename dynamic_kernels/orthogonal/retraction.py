@@ -32,15 +32,15 @@ def newton_schulz(factor: Tensor) -> tuple[Tensor, Tensor]:
     return (factor + along_shorter_side(factor, change)) * ops.sqrt(shrink), bound
 
 
-def overshot(factor: Tensor, limit: Tensor) -> Tensor:
-    """A cheaper pass for a small error, which leaves it at up to 0.7·`limit` on the other side.
+def overshooting_pass(factor: Tensor, limit: Tensor) -> Tensor:
+    """A cheaper pass for a small error, which overcorrects it by up to 0.7·`limit`.
 
     Momentum goes on pushing the same way, so the next pass is then due later.
     """
     size = min(factor.shape)
     error = overlaps(factor, factor) - ops.eye(size, dtype=factor.dtype)
     share = 1 + _OVERSHOOT * ops.minimum(limit / ops.max(ops.abs(error)), 1.0)
-    # Small entries can still add up along one direction, which a full step would turn over.
+    # Small entries can still add up along one direction, whose sign a full step would flip.
     sketch = ops.convert_to_tensor(signed_buckets(size), factor.dtype)
     norm = ops.sum(ops.square(error @ (error @ sketch))) ** 0.25
     step = ops.cast(ops.minimum(share / 2, 0.5 / norm), factor.dtype)

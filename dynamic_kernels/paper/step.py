@@ -21,7 +21,7 @@ _LARGEST_EXPONENT = 27.0
 def checked_step_sizes(
     step_size: object, nu: object, update: str, orthogonal: bool | None, dtype: str
 ) -> tuple[float | None, float | None]:
-    """`step_size` and `nu`, if a layer with these options and this precision can take the step."""
+    """Check that a layer with these options can take the step, and return `step_size` and `nu`."""
     step_size = checks.positive_or_none("step_size", step_size)
     nu = checks.positive_or_none("nu", nu)
     if step_size is None:
@@ -70,7 +70,7 @@ def _product(
             return s_star, scale, reduced(x, u)
 
         def gradients(*args: Tensor, upstream: Tensor | None = None) -> tuple[Tensor, ...]:
-            # Again, since PyTorch would hold the first pass constant in a second derivative.
+            # Recomputed, since PyTorch would hold the first pass constant in a second derivative.
             s_star, scale, a = forward()
             g = upstream_of(args, upstream)
             b = reduced(g, v)
@@ -82,9 +82,9 @@ def _product(
             new_e = per_sample((a + reduced(x, delta_u)) * (b + reduced(g, delta_v)))
             delta_s_star = -step_size * ops.cast(ops.shape(z)[0], s.dtype) * new_e
             if not (is_wide(u) or is_wide(v)):
-                delta_s_star = delta_s_star + _carried_over(s_star, u, delta_u, v, delta_v)
+                delta_s_star = delta_s_star + _by_rotation(s_star, u, delta_u, v, delta_v)
             delta_z = -step_size * modulation.slope_of_z(as_rows(c), d_z)
-            delta_s = batch_mean(_without_context(modulation, s, z, delta_s_star, delta_z))
+            delta_s = batch_mean(_change_of_s(modulation, s, z, delta_s_star, delta_z))
 
             changes = (delta / -step_size for delta in (delta_u, delta_s, delta_v))
             return reduced(b * scale, ops.transpose(u)), ops.zeros_like(c), d_z, *changes
@@ -96,13 +96,13 @@ def _product(
     return product(x, context, z, read(kernel.u), read(kernel.s), read(kernel.v))
 
 
-def _carried_over(s_star: Tensor, u: Tensor, delta_u: Tensor, v: Tensor, delta_v: Tensor) -> Tensor:
-    """diag(U'ᵀU·S*·VᵀV') − s*: what turning the factors does to each sample's singular values."""
+def _by_rotation(s_star: Tensor, u: Tensor, delta_u: Tensor, v: Tensor, delta_v: Tensor) -> Tensor:
+    """diag(U'ᵀU·S*·VᵀV') − s*: how rotating the factors changes the singular values."""
     turn_u, turn_v = ops.transpose(u) @ delta_u, ops.transpose(v) @ delta_v
     return s_star * ops.diagonal(turn_u + turn_v) + s_star @ (turn_u * turn_v)
 
 
-def _without_context(
+def _change_of_s(
     modulation: Modulation, s: Tensor, z: Tensor, delta_s_star: Tensor, delta_z: Tensor
 ) -> Tensor:
     """Each sample's change of s, once its new z is taken out of its new s* (Eq. 65 and 66)."""
