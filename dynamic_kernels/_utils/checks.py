@@ -27,7 +27,7 @@ def whole_number(name: str, value: object, least: int | None = 1) -> int:
 def whole_numbers(
     name: str, value: object, count: int | None = None, least: int | None = 1
 ) -> tuple[int, ...]:
-    """One number per axis, from that many or from a single one."""
+    """Return one number per axis. A single number is repeated `count` times."""
     if isinstance(value, np.ndarray):
         value = value.tolist()
     if isinstance(value, str) or not isinstance(value, Iterable):
@@ -117,6 +117,6 @@ def context_fits(context_shape: Shape, shape: Shape) -> None:
 
 
 def listed(items: Sequence[str], most: int = 12) -> str:
-    """For a message that must stay short however large the model."""
+    """Join the first `most` items, so that a message stays short however large the model is."""
     more = f" and {len(items) - most} more" if len(items) > most else ""
     return ", ".join(items[:most]) + more

@@ -69,7 +69,7 @@ def source_inputs(tensor: keras.KerasTensor) -> list[keras.KerasTensor]:
 
 
 def own_attributes(layer: keras.Layer) -> dict[str, object]:
-    """Those that the layer's own class set."""
+    """The attributes that the layer's own class set, without those that Keras sets."""
     bare = keras.Model(name="bare")
     bare.compile(loss="mse")
     # PyTorch keeps sublayers apart.
@@ -87,7 +87,7 @@ def trained_variables(optimizer: keras.Optimizer) -> list[keras.Variable]:
 
 
 def trained_variable(optimizer: keras.Optimizer, variable: Any) -> keras.Variable:
-    """The Keras variable, of which TensorFlow shows `update_step` only the raw one."""
+    """The Keras variable behind the raw one that TensorFlow passes to `update_step`."""
     return _slot(optimizer, variable, "built", "_trainable_variables")
 
 
@@ -107,7 +107,7 @@ def fused_update(kind: Any) -> Callable[..., None] | None:
 
 
 def pending_gradient(optimizer: keras.Optimizer, variable: keras.Variable) -> keras.Variable | None:
-    """What has been accumulated towards the next update."""
+    """The gradient that has been accumulated for the next update, if the optimizer accumulates."""
     return _slot(optimizer, variable, "gradient_accumulation_steps", "_accumulated_gradients")
 
 
@@ -132,7 +132,7 @@ def stored(variable: keras.Variable) -> list[Tensor]:
 
 
 def versions(layer: keras.Layer) -> list[tuple[int, int]]:
-    """On PyTorch, what changes with every write to the layer's weights."""
+    """On PyTorch, counters that change with every write to the layer's weights."""
     return [(id(w._value), getattr(w._value, "_version", 0)) for w in layer.weights]
 
 
@@ -141,7 +141,7 @@ def value_outside_traces(variable: keras.Variable) -> np.ndarray | None:
     backend = keras.backend.backend()
     scope = {"tensorflow": "init_scope", "jax": "ensure_compile_time_eval"}.get(backend)
     at_once = getattr(sys.modules[backend], scope)() if scope else contextlib.nullcontext()
-    # Each back end has errors of its own for that.
+    # Each back end raises another kind of error if the value is not available.
     with contextlib.suppress(Exception), at_once:
         return keras.ops.convert_to_numpy(stored(variable)[0] + 0)
     return None
@@ -169,7 +169,7 @@ def backend_module_of(operation: str) -> ModuleType | None:
 
 
 def posing_as_variable(value: Tensor) -> keras.Variable:
-    """A tensor whose every use goes through `Variable.value`."""
+    """Wrap a tensor as a variable, so that every use of it goes through `Variable.value`."""
     variable, shape = object.__new__(keras.Variable), tuple(value.shape)
     vars(variable).update(_value=value, _shape=shape, _ndim=len(shape), _autocast=False)
     vars(variable).update(_dtype=keras.backend.standardize_dtype(value.dtype), _trainable=False)
@@ -178,7 +178,7 @@ def posing_as_variable(value: Tensor) -> keras.Variable:
 
 
 def alias(layer: keras.Layer, frozen: Sequence[keras.Variable] = (), **attributes: object) -> Any:
-    """The same layer with other attributes and more variables. Other threads see neither."""
+    """A shallow copy of the layer, with these attributes and these extra frozen variables."""
     twin = object.__new__(type(layer))
     variables = [*layer._non_trainable_variables, *frozen]
     vars(twin).update(vars(layer), **attributes, _non_trainable_variables=variables)

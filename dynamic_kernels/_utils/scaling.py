@@ -14,8 +14,9 @@ def varies(rows: np.ndarray) -> np.ndarray:
     low, high = np.nanmin(rows, axis=0), np.nanmax(rows, axis=0)
     span, size = high - low, np.maximum(-low, high)
     found = span > ROUNDING * size
-    # A clock or a counter far from zero has values that float32 holds exactly, or lacks. Of values
-    # that float32 has rounded itself, at most one is the true one.
+    # A clock or a counter far from zero varies little relative to its size. It is told from
+    # float32's rounding by having several values that float32 cannot hold, or by whole steps that
+    # float32 resolves.
     ticks = span >= np.maximum(np.where(size < 1e6, 1, 1e-3), 1e-13 * size)
     for column in np.flatnonzero(~found & ticks):
         values = np.unique(rows[:, column])
@@ -39,14 +40,14 @@ class Range:
 
     @classmethod
     def of_points(cls, points: np.ndarray) -> Self:
-        """An axis of a flat mesh may hold the others' rounding."""
+        """As `of`, but an axis that spans only the other axes' rounding is constant."""
         found = cls.of(points)
         flat = found.high - found.low < 1e-12 * np.max(found.high - found.low)
         return cls(found.low, np.where(flat, found.low, found.high))
 
     @property
     def width(self) -> np.ndarray:
-        """To divide by: infinite for a constant column."""
+        """Each column's span. It is infinite for a constant column, so dividing by it gives 0."""
         return np.where(self.high > self.low, self.high - self.low, np.inf)
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
@@ -66,7 +67,7 @@ class Standard:
     @classmethod
     def of(cls, values: np.ndarray) -> Self:
         rows = _rows(values)
-        # A field's small ripple on a large mean is its signal, so only float64's rounding is none.
+        # A small ripple on a large mean may be the signal, so only float64's rounding is ignored.
         mean, span = np.nanmean(rows, axis=0), np.nanmax(rows, axis=0) - np.nanmin(rows, axis=0)
         return cls(mean, np.nanstd(rows, axis=0) * (span > 1e-13 * np.abs(mean)))
 

@@ -29,19 +29,19 @@ from .isolation import Table
 from .monitor import CHANGED, BaseMonitor
 from .sites import candidates, chosen_places, in_format_2, sites_of
 from .steered import SteeredBase, as_tensors
-from .views import differ
+from .views import batch_sizes_clash
 
 
 @dataclass
 class _Choice:
-    """The chosen layers, and what else a config or a sibling knows."""
+    """The chosen layers, and the state that a config or another adapter hands to a new adapter."""
 
     places: list[int]
     subset: list[int] | None = None
-    # Its owner may have thawed it on purpose.
+    # False leaves the base as it is, since the user may have made it trainable on purpose.
     base_frozen: bool = True
     base_build_config: Config | None = None
-    # Then U, s and V will be read or copied, and need not be computed.
+    # Whether U, s and V will be loaded or copied, and so need not be computed.
     directions_follow: bool = False
 
 
@@ -64,14 +64,15 @@ class Adapter(Merging, SelfAttaching):
         layers: Layers, names or regular expressions, or one of these. An expression is sought
             in paths such as `"block_1/attention/query"`. A block stands for all its layers. The
             default is every dense, convolutional, recurrent and embedding layer of Keras.
-        num_contexts: With this, c holds integer ids, and c Λ is the id's row of Λ. Training an id
-            changes no other. An id outside `range(num_contexts)` gets the base, and training
-            refuses any such id but -1. To train inside your own model, call `attach`. Without
-            `num_contexts`, c holds vectors.
+        num_contexts: The number of ids. If it is given, c holds integer ids, and c Λ is the id's
+            row of Λ. Otherwise c holds vectors. Training an id changes no other. An id outside
+            `range(num_contexts)` gets the base's output, and training refuses any such id but -1.
+            To train inside your own model, call `attach`.
         dynamic_bias: Whether a context also moves the bias of each steered layer that has one,
             recurrent layers aside.
         context_regularizer: A regularizer for Λ. With ids it is the mean over the batch of each
             sample's penalty on its own row.
+        **kwargs: The arguments of every Keras model, such as `name` and `dtype`.
 
     Call arguments:
         - `inputs`: The pair `[x, c]`.
@@ -131,7 +132,8 @@ class Adapter(Merging, SelfAttaching):
         self._loader = files.Loader(self._steered, self._monitor)
         if num_contexts:
             self._ids = table.Ids(num_contexts, self._choice.subset)
-            # Compiled code cannot raise, so it notes an unknown id. Keras saves no seed's state.
+            # Compiled code cannot raise, so it records unknown ids. A seed generator's state is a
+            # variable that Keras does not save.
             self._unknown = keras.random.SeedGenerator(0)
         if not saved:
             self._add_weights()
@@ -142,7 +144,7 @@ class Adapter(Merging, SelfAttaching):
 
     @trainable.setter
     def trainable(self, value: bool) -> None:
-        """Thawing an adapter, or a model around it, does not thaw the base."""
+        """Making an adapter trainable, or a model around it, leaves the base frozen."""
         keras.Model.trainable.fset(self, value)
         self.base.trainable = False
 
@@ -152,10 +154,8 @@ class Adapter(Merging, SelfAttaching):
             self._add_directions()
         rows = self._ids.size if self.num_contexts else rows
         if rows and not hasattr(self, "context_kernel"):
-            kind, shape = (
-                Table if self.num_contexts else keras.Variable,
-                (rows, self._steered.width),
-            )
+            kind = Table if self.num_contexts else keras.Variable
+            shape = rows, self._steered.width
             with keras.name_scope(self.name):
                 self.context_kernel = kind(
                     "zeros", shape, self._precision, autocast=False, name="context_kernel"
@@ -229,7 +229,7 @@ class Adapter(Merging, SelfAttaching):
         x, context = split(self, inputs)
         trains, batch = bool(training), keras.tree.flatten(x)[0].shape[0]
         numbers = self._numbers(context, trains)
-        if differ(batch, numbers.shape[0]):
+        if batch_sizes_clash(batch, numbers.shape[0]):
             raise ValueError(
                 f"The context must have one row per sample, here {batch}, or one for all. "
                 f"Received: context of shape {tuple(context.shape)}"
@@ -311,7 +311,7 @@ class Adapter(Merging, SelfAttaching):
             prompts: What the base's `generate` takes.
             ids: An id for each prompt, or one for all. Vectors if the adapter has no ids.
             *args: Passed on to the base's `generate`.
-            **kwargs: The same, such as `max_length`.
+            **kwargs: Passed on too, such as `max_length`.
         """
         if not hasattr(self.base, "generate_step"):
             raise ValueError(
@@ -369,7 +369,7 @@ class Adapter(Merging, SelfAttaching):
             files.save_numbers(path, numbers, self._fingerprint())
 
     def load_context(self, i: int, path: files.FilePath) -> None:
-        """Give id `i` the numbers in a file, unless they are another base's, or other layers'.
+        """Give id `i` the numbers in a file, if its fingerprint matches this adapter.
 
         Args:
             i: An id in `range(num_contexts)`. It need not be the id that was saved.
@@ -382,10 +382,10 @@ class Adapter(Merging, SelfAttaching):
 
     @contextlib.contextmanager
     def subset(self, ids: Iterable[int]) -> Iterator["Adapter"]:
-        """Lend a small adapter that has only these ids, and take their numbers back at the end.
+        """Yield a small adapter with only these ids, and copy their numbers back at the end.
 
-        Its training step takes no longer for the ids that it lacks. If the block raises, this
-        adapter stays as it was.
+        The time of its training step does not depend on `num_contexts`. If the block raises an
+        error, this adapter stays as it was.
 
         Args:
             ids: The ids, which may repeat. They keep their numbers in the small adapter.
@@ -449,7 +449,7 @@ class Adapter(Merging, SelfAttaching):
     def export(
         self, filepath: Any, format: str = "tf_saved_model", *args: Any, **kwargs: Any
     ) -> None:
-        """As Keras' own, with named inputs: the base's or `"x"`, then `"context"`.
+        """Export as Keras does, with named inputs: the base's or `"x"`, then `"context"`.
 
         Ids are int32, of shape (batch,).
         """

@@ -45,7 +45,7 @@ def _adapters(model: keras.Model) -> list[Any]:
 
 @contextlib.contextmanager
 def exclusive(*adapters: Merging) -> Iterator[None]:
-    """On JAX, `predict` and `fit` take the variables away from a base until they end."""
+    """Lock the bases on JAX, where `predict` and `fit` remove their variables until they end."""
     with contextlib.ExitStack() as held:
         if keras.backend.backend() == "jax":
             for base in sorted({adapter.base for adapter in adapters}, key=id):
@@ -54,7 +54,7 @@ def exclusive(*adapters: Merging) -> Iterator[None]:
 
 
 def checked(method: Callable[..., Any]) -> Callable[..., Any]:
-    """One of `keras.Model`'s methods that take data, for an adapter."""
+    """Wrap a method of `keras.Model` that takes data, so that it checks the ids and the base."""
     name, signature = method.__name__, inspect.signature(method)
 
     @functools.wraps(method)

@@ -1,4 +1,4 @@
-"""An adapter's numbers in files, with a fingerprint of all that gives them their meaning."""
+"""Saving an adapter's numbers, with a fingerprint of the base and options they belong to."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -60,8 +60,8 @@ def stamp(store: dict[str, Any], own: Fingerprint) -> None:
 class Loader(keras.Operation):
     """Loads an adapter's part of a weights file, which holds the base's weights too.
 
-    Keras loads those next, even after an error. It comes to private attributes last, so as one of
-    them this object has another turn after the base's.
+    Keras loads the base after the adapter, even after an error, and private attributes last. As a
+    private attribute, this object runs after the base has loaded, to finish the load or undo it.
     """
 
     def __init__(self, steered: SteeredBase, monitor: BaseMonitor) -> None:

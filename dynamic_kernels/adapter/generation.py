@@ -1,4 +1,4 @@
-"""A KerasHub language model's own `generate`, with other numbers for each row."""
+"""Running a KerasHub language model's `generate` with a context for each prompt."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +12,7 @@ from .steered import SteeredBase
 
 
 class Generator:
-    """Compiles once for a sampler. The numbers are an input, so new ones compile nothing."""
+    """Compiles once for each sampler. The numbers are an input, so new ones need no compilation."""
 
     def __init__(self, steered: SteeredBase) -> None:
         self.steered, self.sampler = steered, steered.base.sampler
@@ -27,7 +27,7 @@ class Generator:
 
         def sample(next: Callable[..., Any], **arguments: Any) -> Tensor:
             def steered_next(prompt: Tensor, *state: Tensor) -> Any:
-                # A search gives each row several beams in a row.
+                # Beam search repeats each row once for each beam.
                 beams = ops.shape(prompt)[0] // ops.shape(numbers)[0]
                 once = isinstance(beams, int) and beams == 1
                 with self.steered.steering(numbers if once else ops.repeat(numbers, beams, axis=0)):

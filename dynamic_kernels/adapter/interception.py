@@ -36,12 +36,13 @@ _FUSED = ("lstm", "gru", "bidirectional_lstm", "bidirectional_gru")
 
 @dataclass
 class Record:
-    """One call's findings. Without `rearranging`, no view is handed out in a weight's place."""
+    """Which weights one call of the base used, and which of them it could not steer."""
 
     left_out: dict[Site, str] = field(default_factory=dict)
     used: Counter[Site] = field(default_factory=Counter)
     in_tf_function: bool = False
     reuses_traces: bool = False
+    # Whether an operation such as `transpose` may return a view in a weight's place.
     rearranging: bool = True
     # The ids of weights that a layer may try to update in training, though it is frozen.
     frozen: set[int] = field(default_factory=set)
@@ -56,7 +57,7 @@ class Record:
 
 @dataclass
 class Scope:
-    """Of nested adapters, the outermost is merged first, so it acts closest to the kernel."""
+    """One adapter's call. Of nested adapters, the outermost acts closest to the kernel."""
 
     sites: list[Site]
     numbers: Tensor
@@ -80,9 +81,9 @@ class Scope:
         with _entered(self.outer):
             result = getattr(replace(view, numbers=self.parts[view.site]), name)(*args, **kwargs)
         if isinstance(result, list):
-            return [self._posing(each) for each in result]
+            return [self._as_variable(each) for each in result]
         if isinstance(result, View):
-            return self._posing(result)
+            return self._as_variable(result)
         if recomputing.in_other_function(result, self.numbers):
             self.record.in_tf_function = True
             raise ValueError(f"{recomputing.COMPILED}. Received: {view.site.layer.name}")
@@ -91,7 +92,7 @@ class Scope:
         self.record.used[view.site] += 1
         return result
 
-    def _posing(self, view: View) -> keras.Variable:
+    def _as_variable(self, view: View) -> keras.Variable:
         if not self.record.rearranging:
             raise Unsteerable(OTHER_USE)
         variable = posing_as_variable(view.plain)
@@ -121,7 +122,7 @@ def _entered(scope: Scope | None) -> Iterator[None]:
 
 @contextlib.contextmanager
 def intercepted(scope: Scope | None) -> Iterator[None]:
-    """With None, the weights are plain again."""
+    """Run a block in this scope, or with None on the plain weights."""
     global _users
     with _lock:
         if not _users:
@@ -205,21 +206,30 @@ def _value(stock: Callable[[keras.Variable], Tensor], variable: keras.Variable) 
 
 
 def _remat(stock: Callable[..., Any], function: Callable[..., Any]) -> Callable[..., Any]:
-    """The function runs again in the backward pass, so it takes the scopes along.
+    """Make a recomputed function enter the same scopes when it runs again in the backward pass.
 
-    Their numbers are arguments, since TensorFlow's gradient reaches nothing else.
+    TensorFlow's gradient reaches only positional arguments. So the scopes' numbers, and the float
+    tensors among the keyword arguments, are passed by position.
     """
 
     def recomputed(*args: Any, **kwargs: Any) -> Any:
         scopes = list(_scopes())[::-1]
+        floats = [leaf for leaf in keras.tree.flatten(kwargs) if _is_float_tensor(leaf)]
 
         def resumed(*operands: Any) -> Any:
-            inner = None
-            for scope, numbers in zip(scopes, operands, strict=False):
-                inner = replace(scope, numbers=numbers, outer=inner)
+            inner, given = None, iter(operands)
+            for scope in scopes:
+                inner = replace(scope, numbers=next(given), outer=inner)
+            passed = {id(leaf): next(given) for leaf in floats}
+            keywords = keras.tree.map_structure(lambda leaf: passed.get(id(leaf), leaf), kwargs)
             with intercepted(inner):
-                return function(*operands[len(scopes) :], **kwargs)
+                return function(*given, **keywords)
 
-        return stock(resumed)(*(scope.numbers for scope in scopes), *args)
+        return stock(resumed)(*(scope.numbers for scope in scopes), *floats, *args)
 
     return recomputed
+
+
+def _is_float_tensor(x: Any) -> bool:
+    is_tensor = ops.is_tensor(x) and not isinstance(x, keras.Variable)
+    return is_tensor and keras.backend.is_float_dtype(x.dtype)

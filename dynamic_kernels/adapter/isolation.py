@@ -8,15 +8,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from .._utils.keras_private import (
-    extend,
-    is_loading,
-    moving_average,
-    pending_gradient,
-    stored,
-    summed_over_replicas,
-    trained_variables,
-)
+from .._utils import keras_private
+from .._utils.keras_private import extend, moving_average, pending_gradient, stored
 from .._utils.tensors import Tensor, read
 
 
@@ -34,7 +27,7 @@ class Table(keras.Variable):
     @property
     def overwrite_with_gradient(self) -> bool:
         """An optimizer reads this when it is built and before each step, unless it is attached."""
-        if not is_loading():
+        if not keras_private.is_loading():
             raise ValueError(
                 "This optimizer could change ids that are not in a batch. Right after `compile` or "
                 "`load_model`, add the line `dk.attach(model)`, and run both again. In a training "
@@ -50,14 +43,18 @@ class Table(keras.Variable):
         self.reset_optimizers()
 
     def _slots(self, find: Callable[..., keras.Variable | None]) -> list[keras.Variable]:
-        training = (o for o in list(self.optimizers) if id(self) in map(id, trained_variables(o)))
-        return [slot for slot in (find(each, self) for each in training) if slot is not None]
+        slots = (
+            find(optimizer, self)
+            for optimizer in list(self.optimizers)
+            if id(self) in map(id, keras_private.trained_variables(optimizer))
+        )
+        return [slot for slot in slots if slot is not None]
 
     def averages(self) -> list[keras.Variable]:
         return self._slots(moving_average)
 
     def reset_optimizers(self) -> None:
-        """An old average, or a gradient that no update used, would move ids in the next `fit`."""
+        """Reset moving averages and accumulated gradients, which would move ids in a next `fit`."""
         for average in self.averages():
             average.assign(ops.copy(self.value))
         for pending in self._slots(pending_gradient):
@@ -74,7 +71,7 @@ def _step(
     grads: Sequence[Tensor],
     variables: Sequence[keras.Variable],
 ) -> None:
-    """Undo what momentum, weight decay or a moving average did to the other rows."""
+    """Take a step, then restore the rows that had no gradient, and their moving averages."""
     grads, tables = list(grads), []
     for place, table in enumerate(variables):
         if isinstance(table, Table):
@@ -84,7 +81,7 @@ def _step(
             seen = ops.any(grads[place] != 0, axis=1, keepdims=True)
             if (pending := pending_gradient(optimizer, table)) is not None:
                 seen |= ops.any(read(pending) != 0, axis=1, keepdims=True)
-            seen = summed_over_replicas(optimizer, ops.cast(seen, "float32")) > 0
+            seen = keras_private.summed_over_replicas(optimizer, ops.cast(seen, "float32")) > 0
             tables.append((table, ops.copy(ops.stop_gradient(read(table))), seen))
     stock(grads, variables)
     for table, before, seen in tables:

@@ -1,4 +1,4 @@
-"""Which base an adapter's numbers belong to: noticing that it has changed, and naming it."""
+"""Detecting a change in an adapter's base, and computing the base's fingerprint."""
 
 import hashlib
 from collections.abc import Sequence
@@ -11,9 +11,9 @@ from .._utils.tensors import to_numpy
 from .steered import SteeredBase
 
 _SAMPLES_PER_WEIGHT = 1024
-# A quick look, before work that may take a millisecond, is at no more weights than this.
-_FEW = 8
-_DIRECT_CALLS_PER_LOOK = 100
+# A quick check, made before work that may take only a millisecond, samples this many weights.
+_QUICK_WEIGHTS = 8
+_CALLS_PER_CHECK = 100
 CHANGED = (
     "The base's weights have changed since the adapter took its directions from them, so its "
     "numbers no longer mean what they did. Put the weights back, or make a new adapter"
@@ -27,15 +27,15 @@ class BaseMonitor:
         self._steered = steered
         self._samples: dict[int, bytes] = {}
         self._digest: str | None = None
-        # The base is training through this adapter, and whether it ever has.
+        # Whether the base is being trained through this adapter now, and whether it ever was.
         self.learning = self._drifted = False
         self._versions: list[tuple[int, int]] = []
         self._direct_calls = 0
 
     def is_due(self) -> bool:
-        """Whether a direct call must look, which waits for the device. PyTorch counts writes."""
+        """Whether an eager call must check. PyTorch's write counters spare it most checks."""
         base, self._direct_calls = self._steered.base, self._direct_calls + 1
-        if keras.backend.backend() != "torch" or self._direct_calls % _DIRECT_CALLS_PER_LOOK == 0:
+        if keras.backend.backend() != "torch" or self._direct_calls % _CALLS_PER_CHECK == 0:
             return True
         return not (self.learning and base.trainable_weights) and self._versions != versions(base)
 
@@ -48,12 +48,13 @@ class BaseMonitor:
         self._digest, self._drifted = digest, drifted
 
     def changed(self, quick: bool = False) -> bool:
-        """Weights that came with directions of their own, as by `set_weights`, are no change."""
+        """Whether the base has changed. It has not if `set_weights` replaced U, s and V too."""
         base = self._steered.base
+        step = 1 + len(base.weights) // _QUICK_WEIGHTS if quick else 1
         if self.learning:
             self.learning = bool(base.trainable_weights)
             self.accept(drifted=True)
-        elif self._differ(base.weights[:: 1 + len(base.weights) // _FEW if quick else 1]):
+        elif self._differ(base.weights[::step]):
             if self._samples and not self._differ(self._singular_values()):
                 self._versions = []
                 return True
@@ -68,7 +69,7 @@ class BaseMonitor:
         return not self._samples or any(self._samples.setdefault(k, v) != v for k, v in now.items())
 
     def digest(self) -> str:
-        """Of all the base's weights, and of the directions if they no longer follow from those."""
+        """Hash the base's weights, and the singular values if they no longer follow from them."""
         changed = self.changed()
         if self._digest and not changed:
             return self._digest

@@ -25,7 +25,7 @@ RECOMPUTED = (
 
 
 def gradient_recording() -> object:
-    """How the back end records operations for a gradient now. False if it does not."""
+    """A value that describes how the back end records gradients now, or False if it does not."""
     if keras.backend.backend() == "tensorflow":
         return private("tensorflow.python.eager.record:could_possibly_record")()
     if keras.backend.backend() == "torch" and sys.modules["torch"].is_grad_enabled():
@@ -34,7 +34,7 @@ def gradient_recording() -> object:
 
 
 def in_other_function(x: Tensor, outer: Tensor) -> bool:
-    """Whether x is made in a `tf.function` that `outer` is not in. Loops and branches are none."""
+    """Whether x is in a `tf.function` that `outer` is not in. Control flow does not count."""
     graph: Any = getattr(x, "graph", None)
     home = getattr(outer, "graph", None)
     while graph is not home and getattr(graph, "is_control_flow_graph", False):

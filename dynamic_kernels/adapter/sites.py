@@ -12,7 +12,7 @@ from .._utils.tensors import to_numpy
 from ..convert.choosing import Picks, chosen
 from ..convert.walking import own_weights, paths
 
-# Files count on this: the kinds that format 2 steered come before the others, in every list.
+# Saved files depend on this order: the kinds that format 2 steered come first in every list.
 _FIRST = (layers.Dense, layers.EinsumDense, layers.Conv1D, layers.Conv2D, layers.Conv2DTranspose)
 _TRANSPOSED = (layers.Conv1DTranspose, layers.Conv2DTranspose, layers.Conv3DTranspose)
 _DEPTHWISE = (layers.DepthwiseConv1D, layers.DepthwiseConv2D)
@@ -26,7 +26,7 @@ _GROUP_BUDGET = 4
 
 
 def candidates(base: keras.Layer) -> list[keras.Layer]:
-    """A saved adapter records places in this list. Names will not do: Keras renumbers them."""
+    """The layers that can be steered. Files refer to them by index, since Keras renames layers."""
     found = [layer for layer in paths(base) if isinstance(layer, _KINDS)]
     return sorted(found, key=lambda layer: not isinstance(layer, _FIRST))
 
@@ -68,7 +68,7 @@ def unused(letters: str) -> str:
 
 @dataclass(eq=False)
 class Site:
-    """A weight with `width` of each context's numbers. A plain one is a bias, which they add to."""
+    """A steered weight, with `width` numbers in each context. This class itself is for a bias."""
 
     layer: keras.Layer
     variable: keras.Variable
@@ -80,7 +80,7 @@ class Site:
 
 
 class Kernel(Site):
-    """Its numbers are relative changes of its leading singular values."""
+    """A steered kernel. Its numbers are relative changes of its leading singular values."""
 
     # The adapter owns these.
     u: keras.Variable
@@ -135,7 +135,7 @@ class Kernel(Site):
 
 
 def sites_of(layer: keras.Layer, rank: int, dynamic_bias: bool) -> list[Site]:
-    """In the order of their numbers."""
+    """The layer's steered weights, in the order in which a context holds their numbers."""
     weights = {weight.name: weight for weight in reversed(own_weights(layer))}
     sites: list[Site] = [Kernel(layer, weights[name], rank) for name in _NAMES if name in weights]
     if dynamic_bias and "bias" in weights and not isinstance(layer, _CELLS):

@@ -21,9 +21,10 @@ from .sites import Kernel, Site
 
 
 class SteeredBase:
-    """`left_out` gives the reason for each site that can be neither steered nor merged.
+    """A base and its steered weights.
 
-    A trace of the base finds those. `example` then holds the shapes of its arguments.
+    `survey` traces the base. It sets `left_out` to the reason for each site that can be neither
+    steered nor merged, and `example` to the shapes of the base's arguments.
     """
 
     def __init__(self, base: keras.Layer) -> None:
@@ -32,7 +33,8 @@ class SteeredBase:
         self.left_out: dict[Site, str] = {}
         self.example: tuple[Values, Kwargs] | None = None
         # Whether a block of the base may run from a cached trace, as under `jax.checkpoint`.
-        self._reuses_traces = True
+        # The key is `training`, since many models recompute only in training.
+        self._reuses_traces: dict[bool, bool] = {}
 
     @property
     def width(self) -> int:
@@ -57,7 +59,8 @@ class SteeredBase:
         record = Record()
         if training and not self.base.trainable_weights:
             record.frozen = {id(w) for w in self.base.weights if w.name != "rnn_state"}
-        traces = recomputing.fresh_traces() if self._reuses_traces else contextlib.nullcontext()
+        reused = self._may_reuse_traces(training)
+        traces = recomputing.fresh_traces() if reused else contextlib.nullcontext()
         with traces, intercepted(self._scope(numbers, record)):
             yield
         if record.left_out:
@@ -65,6 +68,17 @@ class SteeredBase:
                 "An adapter must be able to follow every use of a weight that it steers. Choose "
                 f"`layers` without these. Received: {self._described(record.left_out)}"
             )
+
+    def _may_reuse_traces(self, training: bool) -> bool:
+        if (
+            keras.backend.backend() == "jax"
+            and self.example
+            and training not in self._reuses_traces
+        ):
+            x, kwargs = self.example
+            record = self._traced(self.base, (x, {**kwargs, "training": training}))
+            self._reuses_traces[training] = record is None or record.reuses_traces
+        return self._reuses_traces.get(training, True)
 
     def _described(self, reasons: dict[Site, str]) -> str:
         where = paths(self.base)
@@ -98,17 +112,20 @@ class SteeredBase:
                 message = f"The adapter leaves these weights out: {self._described(left_out)}"
                 warnings.warn(message, stacklevel=2)
             self.left_out = left_out
-            self._reuses_traces = record.reuses_traces
+            self._reuses_traces[bool(example[1].get("training"))] = record.reuses_traces
         self.example = example
 
     def _traced(self, model: keras.Layer, example: tuple[Values, Kwargs]) -> Record | None:
-        """On a batch size that no other axis has: a real one may be unknown, or match by luck."""
+        """Trace a call and record its uses of the weights. Return None if it cannot be traced.
+
+        The batch size is one that no other axis has: the real one may be unknown, or match by luck.
+        """
         tensors = [x for x in keras.tree.flatten(example) if isinstance(x, keras.KerasTensor)]
         sizes = {size for x in (*tensors, *model.weights) for size in x.shape}
-        odd = next((size for size in (13, 17, 19, 23, 29, 31) if size not in sizes), 37)
+        unique = next((size for size in (13, 17, 19, 23, 29, 31) if size not in sizes), 37)
         given = tensors[0].shape[0] if tensors else None
         # Code may fail on another batch size, on a short input, or on a view of a weight.
-        batches, lengths = (odd, *filter(None, [given])), (8, 64) if None in sizes else (8,)
+        batches, lengths = (unique, *filter(None, [given])), (8, 64) if None in sizes else (8,)
         for batch, length, rearranging in itertools.product(batches, lengths, (True, False)):
             record = Record(rearranging=rearranging)
 
@@ -129,7 +146,7 @@ class SteeredBase:
                 first = batch if x.shape[0] in (given, None) else x.shape[0]
                 return keras.KerasTensor((first, *(n or length for n in x.shape[1:])), x.dtype)
 
-            # Any fault of the base's own shows in the real call.
+            # An error of the base's own will be raised again by the real call.
             with contextlib.suppress(Exception), recomputing.fresh_traces(), intercepted(None):
                 _Traced(run).compute_output_spec(*keras.tree.map_structure(sized, example))
                 return record
@@ -194,7 +211,7 @@ def _symbolic(x: Any) -> Any:
 
 
 def as_tensors(outputs: Values) -> Values:
-    """A weight that the base returns as it is must count as read."""
+    """Read each variable among the outputs, so that returning a weight counts as a use of it."""
     return keras.tree.map_structure(
         lambda y: y.value if isinstance(y, keras.Variable) else y, outputs
     )

@@ -1,4 +1,4 @@
-"""From a batch of ids or vectors to each sample's numbers, and one id's numbers back in."""
+"""Looking up each sample's numbers from its id or vector, and writing an id's numbers."""
 
 import functools
 import threading
@@ -14,9 +14,9 @@ from .._utils.tensors import Shape, Tensor, read, to_numpy
 from .isolation import Table
 
 MOST_CONTEXTS = 2**31 - 1
-# What becomes of an id that is not a whole number of 32 bits. No table has it.
+# This replaces an id that is not a 32-bit integer. It is in no table.
 _NO_ID = -(2**31)
-# Held for the moment in which a row is read or written.
+# It is held while a row is read or written.
 _lock = threading.RLock()
 
 
@@ -34,7 +34,7 @@ def refuse_inexact(dtype: str, count: int) -> None:
 
 
 def exact_ids(ids: object, count: int) -> object:
-    """Ids from outside the back end, which would narrow them by wrapping or rounding."""
+    """Convert NumPy or Python ids to int32, before the back end can wrap or round them."""
     if ops.is_tensor(ids) or isinstance(ids, keras.KerasTensor | keras.Variable):
         return ids
     array = np.asarray(ids)
@@ -53,9 +53,11 @@ class Ids:
         self._held = None if held is None else ops.convert_to_tensor(held, "int32")
 
     def numbers(self, ids: Tensor, table: keras.Variable, training: bool) -> tuple[Tensor, Tensor]:
-        """The ids' rows, with zeros for an unknown id, and two numbers that name such an id.
+        """Return the ids' rows, with zeros for an unknown id, and a record of the unknown ids.
 
-        They are the highest unknown id + 1 and minus the lowest - 1, or 0 if there is none.
+        The record is `[highest + 1, -(lowest + 1)]`, with 0 where there is none. Both are non-
+        negative, so records of several batches combine by their maximum, and the id -1 leaves no
+        trace.
         """
         if any(size != 1 for size in ids.shape[1:]):
             raise ValueError(
@@ -116,7 +118,7 @@ def _gathered(table: Tensor, rows: Tensor) -> Tensor:
 
 
 def write(table: Table, rows: Sequence[int] | np.ndarray, numbers: np.ndarray) -> None:
-    """In place, which `keras.ops` cannot do: it would copy the table."""
+    """Write these rows in place. `keras.ops` would copy the whole table."""
     index = ops.convert_to_tensor(rows, "int32")
     values = ops.convert_to_tensor(numbers, table.dtype)
     with _lock:

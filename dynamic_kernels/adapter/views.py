@@ -29,7 +29,7 @@ def _require(condition: object, reason: str = OTHER_USE) -> None:
         raise Unsteerable(reason)
 
 
-def differ(rows: object, context_rows: object) -> bool:
+def batch_sizes_clash(rows: object, context_rows: object) -> bool:
     """Whether both sizes are known, and the contexts cannot broadcast over the rows."""
     known = isinstance(rows, int) and isinstance(context_rows, int)
     return known and context_rows not in (1, rows)
@@ -37,15 +37,15 @@ def differ(rows: object, context_rows: object) -> bool:
 
 @dataclass
 class View:
-    """A bias, and what all views share. `numbers` is the site's part of each sample's."""
+    """The view of a bias, and the base class. `numbers` has the site's numbers for each sample."""
 
     site: Site
     plain: Tensor
     numbers: Tensor = None
 
     def _require_batch(self, x: Tensor, least_axes: int) -> None:
-        fits = len(x.shape) >= least_axes and not differ(x.shape[0], self.numbers.shape[0])
-        _require(fits, OTHER_AXIS)
+        _require(len(x.shape) >= least_axes, OTHER_AXIS)
+        _require(not batch_sizes_clash(x.shape[0], self.numbers.shape[0]), OTHER_AXIS)
 
     def cast(self, dtype: str) -> Self:
         return replace(self, plain=ops.cast(self.plain, dtype))
@@ -81,14 +81,14 @@ def _shaped(x: Tensor, *shape: int) -> Tensor:
 
 @dataclass
 class KernelView(View):
-    """`factors` is empty for the kernel as its layer holds it."""
+    """The view of a kernel. `factors` is empty until an operation rearranges the kernel."""
 
     site: Kernel
     factors: Sequence[Factor] = ()
 
     def _factors(self) -> Sequence[Factor]:
         site = self.site
-        # One factor alone would do only if that were so for every use.
+        # The one-sided shortcut is valid only if every use of the kernel takes it.
         site.one_sided = False
         return self.factors or [
             Factor(axes, _shaped(variable, *sizes, site.width))

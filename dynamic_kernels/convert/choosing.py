@@ -14,7 +14,7 @@ Picks: TypeAlias = Pick | Iterable[Pick] | None
 
 
 def chosen(model: keras.Layer, picks: Picks, usable: list[keras.Layer]) -> list[keras.Layer]:
-    """The picked ones among `usable`, in that order. Each pick must match one."""
+    """The layers of `usable` that `picks` selects, in order. Each pick must match a layer."""
     if picks is None:
         return usable
     where, found = paths(model), set()
@@ -33,7 +33,7 @@ def chosen(model: keras.Layer, picks: Picks, usable: list[keras.Layer]) -> list[
 
 
 def _matched(pick: object, where: dict[keras.Layer, str]) -> set[keras.Layer]:
-    """A block stands for all the layers inside it."""
+    """The layers that one pick selects. A block selects all the layers inside it."""
     found = [layer for layer, path in where.items() if pick in (layer, layer.name, path)]
     if not found and isinstance(pick, str | re.Pattern):
         try:

@@ -140,13 +140,13 @@ class _Conversion:
         self.converted: dict[keras.Layer, keras.Layer] = {}
         self.findings, self.copies = Findings(), Copies(trainable=not self.freeze)
         self.context_dim, self.masked = 0, False
-        # The outputs of the calls that give the context, which the model must not make again.
+        # The outputs of the calls that compute the context, so that none is made twice.
         self.made: dict[tuple[int, ...], Values] = {}
 
     def context_for(
         self, graph: keras.Model, inputs: Values, context: keras.KerasTensor
     ) -> keras.KerasTensor:
-        """The context as it follows from the new `inputs`, if it follows from the model's."""
+        """Recompute the context from the new `inputs`, if it depends on the model's inputs."""
         fresh = dict(zip(map(id, graph.inputs), keras.tree.flatten(inputs), strict=True))
         sources, own = source_inputs(context), paths(graph)
         if id(context) in fresh or not fresh.keys() & map(id, sources):
@@ -273,7 +273,7 @@ def _call_key(operation: keras.Operation, args: Args, kwargs: Kwargs) -> tuple[i
 
 
 def _matrix_shape(stock: keras.layers.Layer, name: str, shape: tuple[int, ...]) -> tuple[int, int]:
-    """Attention keeps its heads as an axis; a convolution, its window."""
+    """The kernel's rows and columns, with axes such as heads and windows merged into them."""
     columns = getattr(stock, "filters", shape[-1])
     if hasattr(stock, "depth_multiplier") and name != "pointwise_kernel":
         columns = math.prod(shape[-2:])
@@ -290,7 +290,7 @@ def _call(
     kwargs = dict(kwargs)
     x = args[0] if args else kwargs.pop("inputs" if "inputs" in kwargs else "sequences")
     if (len(args) > 1 or kwargs.get("initial_state") is not None) and "mask" not in kwargs:
-        # Given an initial state, a stock layer overlooks its input's mask. It was trained so.
+        # Given an initial state, a stock layer ignores its input's mask, so the copy must too.
         kwargs["inputs_mask"] = [None, None]
     return layer([x, context], *args[1:], **kwargs)
 

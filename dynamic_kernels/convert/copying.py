@@ -1,4 +1,4 @@
-"""Independent copies of layers, whatever classes and functions their owner built them from."""
+"""Independent copies of layers, including those with unregistered classes and functions."""
 
 import collections
 import contextlib
@@ -12,26 +12,26 @@ from .._utils.keras_private import own_attributes
 from .._utils.tensors import Tensor, to_numpy
 from .walking import Values, children, own_weights, paths
 
-_one_at_a_time = threading.RLock()
+_lock = threading.RLock()
 
 
 def rebuilt(source: keras.Layer, make: Callable[[], keras.Layer]) -> keras.Layer:
     """Call `make`, which builds layers from the configs of those in `source`.
 
-    Keras cannot read back a config that names an unregistered class or a plain function. Here it
-    can, and the new layers get the very same functions.
+    Keras cannot read back a config that names an unregistered class or a plain function. So during
+    the call the classes are registered, and each function is replaced by a serializable wrapper.
     """
     layers = paths(source)
-    held: list[_Held] = []
+    held: list[_Wrapper] = []
 
-    class Lookup(_Held):
+    class Lookup(_Wrapper):
         """Stands in for a function. Its config is its place in `held`."""
 
         def get_config(self) -> dict[str, int]:
             return {"place": held.index(self)}
 
         @staticmethod
-        def from_config(config: dict[str, int]) -> _Held:
+        def from_config(config: dict[str, int]) -> _Wrapper:
             return held[config["place"]]
 
     classes = {
@@ -39,19 +39,19 @@ def rebuilt(source: keras.Layer, make: Callable[[], keras.Layer]) -> keras.Layer
         for kind in (Lookup, *map(type, layers))
         if not is_stock(kind)
     }
-    with _one_at_a_time, keras.saving.custom_object_scope(classes), contextlib.ExitStack() as undo:
-        undo.callback(_release, layers)
+    with _lock, keras.saving.custom_object_scope(classes), contextlib.ExitStack() as undo:
+        undo.callback(_unwrap_functions, layers)
         for layer in layers:
             for name, function in _own_functions(layer):
                 held.append(Lookup(function))
                 vars(layer)[name] = held[-1]
         result = make()
-        undo.callback(_release, paths(result))
+        undo.callback(_unwrap_functions, paths(result))
     return result
 
 
-class _Held:
-    """Computes what its function does, so another thread may use the layer meanwhile."""
+class _Wrapper:
+    """Calls its function, so that other threads can use the layer while it is being copied."""
 
     def __init__(self, function: Callable[..., Tensor]) -> None:
         self.function = function
@@ -74,9 +74,9 @@ def _own_functions(layer: keras.Layer) -> list[tuple[str, Callable[..., Tensor]]
     ]
 
 
-def _release(layers: Iterable[keras.Layer]) -> None:
+def _unwrap_functions(layers: Iterable[keras.Layer]) -> None:
     for layer in layers:
-        held = {name: x.function for name, x in vars(layer).items() if isinstance(x, _Held)}
+        held = {name: x.function for name, x in vars(layer).items() if isinstance(x, _Wrapper)}
         vars(layer).update(held)
 
 
@@ -86,7 +86,7 @@ def is_stateful(operation: keras.Operation) -> bool:
 
 
 def copy_states(source: keras.Layer, target: keras.Layer) -> None:
-    """A stateful layer's counterpart goes on from where the layer is. States are not weights."""
+    """Copy a stateful layer's states, which are not among its weights."""
     if getattr(source, "stateful", False):
         states = (keras.tree.flatten(getattr(x, "states", None) or []) for x in (source, target))
         for old, new in zip(*states, strict=True):
@@ -96,7 +96,7 @@ def copy_states(source: keras.Layer, target: keras.Layer) -> None:
 class Copies:
     """Makes one copy of each layer, so that shared layers stay shared. Use it within `rebuilt`.
 
-    `weights` lists each weight's copies by its id: a config may turn a shared one into several.
+    `weights` maps each weight's id to its copies: a config may turn a shared weight into several.
     """
 
     def __init__(self, trainable: bool = True) -> None:
@@ -108,7 +108,7 @@ class Copies:
         return self.of(operation, lambda copy: copy(*args, **kwargs))(*args, **kwargs)
 
     def of(self, layer: Any, build: Callable[[keras.Layer], object] | None = None) -> Any:
-        """What is not a layer needs no copy, and nor does a `Lambda`, which has no weights."""
+        """Return the layer's copy. A `Lambda`, or anything but a layer, is returned as it is."""
         if not isinstance(layer, keras.Layer) or isinstance(layer, keras.layers.Lambda):
             return layer
         if layer not in self._layers:
@@ -126,7 +126,7 @@ class Copies:
         return self._layers[layer]
 
     def _copy_state(self, old: keras.Layer, new: keras.Layer) -> None:
-        """Weights, and what some layers derive from them or keep beside them."""
+        """Copy the weights, and other state such as a vocabulary."""
         for pair in zip(children(old), children(new), strict=True):
             self._copy_state(*pair)
         if getattr(old, "lora_enabled", False) and not new.lora_enabled:
@@ -152,7 +152,7 @@ class Copies:
         return new
 
     def _by_attributes(self, layer: keras.Layer) -> keras.Layer:
-        """For a class without `get_config`. Keras forgets such a model's constructor arguments."""
+        """Copy a layer that has no `get_config`, and so no record of its arguments."""
         kind = keras.Model if isinstance(layer, keras.Model) else keras.Layer
         copy = layer.__new__(type(layer))
         kind.__init__(copy, name=layer.name, dtype=layer.dtype_policy, autocast=layer.autocast)

@@ -51,7 +51,7 @@ def stock_weights(layer: keras.layers.Layer) -> dict[str, tuple[Tensor, keras.Va
 def matched(
     dynamic: FactoredLayer, stock: keras.layers.Layer
 ) -> Iterator[tuple[FactoredKernel, Tensor, keras.Variable | None, int]]:
-    """Each factored kernel with the stock kernel, the stock bias and its own row of that bias.
+    """Yield each factored kernel, the stock kernel, the stock bias, and its row of that bias.
 
     The row is 1 for a GRU's recurrent bias, which Keras stacks under the input bias.
     """

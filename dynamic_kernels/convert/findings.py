@@ -1,4 +1,4 @@
-"""Where a converted model is not what its owner may expect, and how they are told."""
+"""The warnings of `contextualize`."""
 
 import warnings
 
@@ -15,7 +15,7 @@ _MOST_NAMED = 3
 
 
 class Findings:
-    """Gathered during one conversion."""
+    """What one conversion converted, left out, truncated or regularized differently."""
 
     def __init__(self) -> None:
         self.converted: list[keras.Layer] = []
@@ -29,8 +29,9 @@ class Findings:
         if energy[rank:].sum() > 1e-10 * energy.sum():
             self._kept_energy.append((energy[:rank].sum() / energy.sum(), name))
         penalty = factored.s.regularizer
-        # The sum of squares is the same over a kernel and its singular values. A gate doubles s.
-        same = not factored.modulation.gated and _is_squares_alone(penalty)
+        # Only an L2 penalty is the same on a kernel and on its singular values, and only without a
+        # gate, which doubles s.
+        same = not factored.modulation.gated and _is_pure_l2(penalty)
         if penalty is not None and factored.s.trainable and not same:
             self._penalized[name] = None
 
@@ -75,7 +76,7 @@ class Findings:
             warnings.warn(message, stacklevel=3)
 
 
-def _is_squares_alone(penalty: keras.Regularizer | None) -> bool:
+def _is_pure_l2(penalty: keras.Regularizer | None) -> bool:
     if isinstance(penalty, keras.regularizers.L1L2):
         return not penalty.l1
     return isinstance(penalty, keras.regularizers.L2)

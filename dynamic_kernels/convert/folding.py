@@ -18,7 +18,7 @@ from .copying import copy_states
 from .counterparts import matched, shared_config
 from .masks import mask_of, with_mask
 
-# These were meant for a part of the kernel, and would mean something else here.
+# These apply to a factor or a residual part, so they must not act on the whole kernel.
 _TRAINING_ONLY = (
     "kernel_regularizer",
     "recurrent_regularizer",

@@ -11,16 +11,17 @@ from .walking import Values, graph_of, paths, replay
 
 
 def makes_a_mask(layer: keras.Layer) -> bool:
-    """Whether this layer does, or one inside it."""
+    """Whether this layer, or one inside it, creates a mask."""
     return any(
         isinstance(x, layers.Masking) or getattr(x, "mask_zero", False) for x in paths(layer)
     )
 
 
 def refuse_misplaced_masks(graph: keras.Model, inputs_masked: bool = False) -> None:
-    """Keras matches a dict to a list of inputs by name, but hands out its masks in sorted order.
+    """Refuse a nested model whose masks Keras would give to the wrong inputs.
 
-    Such a model masks the wrong inputs, and a copy that takes other inputs would not.
+    Keras matches a dict to a list of inputs by name, but hands out the masks in sorted order. A
+    converted copy would not repeat that mistake, so its outputs would differ.
     """
     if not (inputs_masked or makes_a_mask(graph)):
         return
@@ -50,12 +51,12 @@ def refuse_misplaced_masks(graph: keras.Model, inputs_masked: bool = False) -> N
 
 
 def without_mask(outputs: Nested[keras.KerasTensor]) -> Nested[keras.KerasTensor]:
-    """The same values. A mask does not pass through a plain operation."""
+    """Drop each sequence's mask, by a plain operation that leaves the values as they are."""
     return keras.tree.map_structure(lambda y: y * 1 if len(y.shape) == 3 else y, outputs)
 
 
 def mask_of(x: keras.KerasTensor) -> keras.KerasTensor:
-    """The mask that will come with x at run time, as a tensor, by stock layers alone."""
+    """Compute the mask that x will carry at run time, using only stock layers."""
     zeros = layers.Dense(1, use_bias=False, kernel_initializer="zeros", trainable=False)(x)
     # `Multiply` reads a masked step as 1.
     return ops.equal(layers.Multiply()([zeros, zeros + 1])[:, :, 0], 0)
@@ -64,12 +65,12 @@ def mask_of(x: keras.KerasTensor) -> keras.KerasTensor:
 def with_mask(
     outputs: Nested[keras.KerasTensor], mask: keras.KerasTensor
 ) -> Nested[keras.KerasTensor]:
-    """The same values, with this mask on each sequence."""
+    """Attach this mask to each sequence, and leave the values as they are."""
 
     def attached(y: keras.KerasTensor) -> keras.KerasTensor:
         if len(y.shape) != 3:
             return y
-        # Frozen at mean 0 and variance 1, it is the one stock identity that takes a mask.
+        # With mean 0 and variance 1, this is the only stock identity layer that takes a mask.
         identity = layers.BatchNormalization(epsilon=0, center=False, scale=False, trainable=False)
         return identity(y, mask=mask)
 

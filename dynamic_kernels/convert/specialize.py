@@ -1,7 +1,7 @@
 """From a context-aware model to a plain one for a single context."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol, TypeVar, cast, runtime_checkable
 
 import keras
@@ -22,17 +22,18 @@ from .masks import makes_a_mask, refuse_misplaced_masks
 from .walking import Values, fresh_input, graph_of, nested_arguments, paths, replay, required_graph
 
 _Structure = TypeVar("_Structure")
-_FREE = b"free"
+# The key of the version of a layer that stays dynamic.
+_FREE = "free"
 
 
 @runtime_checkable
-class FoldsItself(Protocol):
-    """A `Surrogate`."""
+class SelfSpecializing(Protocol):
+    """An object that builds its own plain model, as a `Surrogate` does."""
 
     def _specialized(self, parameters: Any) -> keras.Model: ...
 
 
-def specialize(model: keras.Model | FoldsItself, context: Contexts) -> keras.Model:
+def specialize(model: keras.Model | SelfSpecializing, context: Contexts) -> keras.Model:
     """Return a model of stock Keras layers that equals `model` in one fixed context.
 
     Whatever depends on the context alone, such as an embedding or a normalization, is computed
@@ -60,7 +61,7 @@ def specialize(model: keras.Model | FoldsItself, context: Contexts) -> keras.Mod
         >>> plain.input_shape, type(plain.layers[-1]).__name__
         ((None, 14), 'Dense')
     """
-    if isinstance(model, FoldsItself):
+    if isinstance(model, SelfSpecializing):
         return model._specialized(context)
     if isinstance(model, Merging) and not _has_own_call(model):
         return model.merged(cast(ArrayLike, context))
@@ -111,9 +112,8 @@ class _Specialization:
 
     def __init__(self, masked: bool) -> None:
         self.copies = Copies()
-        self.folded: dict[int, dict[bytes, Any]] = {}
-        self.nested: dict[int, dict[tuple[object, ...], keras.Model]] = {}
-        self.merged: dict[int, dict[bytes, keras.Layer]] = {}
+        # What has replaced each layer, by the layer's id and then by its context.
+        self.versions: dict[int, dict[object, Any]] = {}
         self.kept: dict[str, None] = {}
         self.masked, self.any_dynamic = masked, False
 
@@ -147,62 +147,62 @@ class _Specialization:
         return self.copies.call(operation, *args, **kwargs)
 
     def _still_dynamic(self, layer: keras.Layer, args: Args, kwargs: Kwargs) -> Values:
-        """A part of the layer's context is free."""
+        """Copy a layer whose context depends on a free input."""
         outputs, copy = self.copies.call(layer, *args, **kwargs), self.copies.of(layer)
-        # The layer may also be called in a fixed context, and only one of them can have its name.
-        versions = self.folded.setdefault(id(layer), {})
+        # The layer may also be called in a fixed context, and only one version can have its name.
+        versions = self.versions.setdefault(id(layer), {})
         if versions and _FREE not in versions:
             _refuse_if_stateful(layer)
             copy.name = f"{layer.name}_free"
         versions[_FREE], self.any_dynamic = copy, True
         return outputs
 
+    def _version(self, layer: keras.Layer, key: object, make: Callable[[str], Any]) -> Any:
+        """The layer's replacement in the context `key`. `make` builds it once, given its name."""
+        versions = self.versions.setdefault(id(layer), {})
+        if not versions:
+            versions[key] = make(layer.name)
+        elif key not in versions:
+            _refuse_if_stateful(layer)
+            versions[key] = make(f"{layer.name}_context_{len(versions) + 1}")
+        return versions[key]
+
     def _nested(self, model: keras.Model, graph: keras.Model, args: Args, kwargs: Kwargs) -> Values:
         given, masks, kwargs = nested_arguments(graph, args, kwargs)
         free = [index for index, x in enumerate(given) if not isinstance(x, Fixed)]
-        versions, key = self.nested.setdefault(id(model), {}), tuple(map(_key, given))
-        if key not in versions:
-            inputs = [
-                fresh_input(tensor) if index in free else given[index]
-                for index, tensor in enumerate(graph.inputs)
-            ]
+
+        def make(name: str) -> keras.Model:
+            inputs = [fresh_input(x) if i in free else given[i] for i, x in enumerate(graph.inputs)]
             # Keras cannot load two nested models that share a layer, so each has its own.
-            walk = _Specialization(self.masked) if versions else self
-            if versions:
-                _refuse_if_stateful(model)
+            walk = self if name == model.name else _Specialization(self.masked)
             outputs = _as_batches(walk.run(graph, inputs), inputs[free[0]])
             self.kept |= walk.kept
             self.any_dynamic |= walk.any_dynamic
-            name = f"{model.name}_context_{len(versions) + 1}" if versions else model.name
-            versions[key] = keras.Model([inputs[index] for index in free], outputs, name=name)
+            return keras.Model([inputs[index] for index in free], outputs, name=name)
+
+        plain = self._version(model, tuple(map(_key, given)), make)
         if masks:
             kwargs["mask"] = [masks[index] for index in free]
-        return versions[key]([given[index] for index in free], *args[1:], **kwargs)
+        return plain([given[index] for index in free], *args[1:], **kwargs)
 
     def _fold(self, layer: keras.Layer, args: Args, kwargs: Kwargs, batch: Tensor) -> Values:
         context, args, kwargs = without_context(layer, args, kwargs)
         row = None if context is None else _one_row(layer.name, context)
-        versions = self.folded.setdefault(id(layer), {})
-        key = b"" if row is None else row.tobytes()
-        if key not in versions:
-            if versions:
-                _refuse_if_stateful(layer)
-            name = f"{layer.name}_context_{len(versions) + 1}" if versions else layer.name
-            versions[key] = (FoldedFiLM if isinstance(layer, FiLM) else Folded)(layer, row, name)
-        args, kwargs = _as_batches((args, kwargs), batch)
-        return versions[key].call(args, kwargs, self.masked)
+        key = None if row is None else row.tobytes()
+        kind = FoldedFiLM if isinstance(layer, FiLM) else Folded
+        folded = self._version(layer, key, lambda name: kind(layer, row, name))
+        return folded.call(*_as_batches((args, kwargs), batch), self.masked)
 
     def _merge(self, adapter: Merging, args: Args, kwargs: Kwargs, batch: Tensor) -> Values:
         context, (x, *_), kwargs = without_context(adapter, args, kwargs)
         row = to_numpy(fixed_context(adapter.name, context))
-        versions = self.merged.setdefault(id(adapter), {})
-        if row.tobytes() not in versions:
+
+        def make(name: str) -> keras.Layer:
             merged = adapter.merged(row)
-            # Several adapters may share a base, and its name.
-            merged.name = adapter.name + (f"_context_{len(versions) + 1}" if versions else "")
-            versions[row.tobytes()] = merged
-        merged = versions[row.tobytes()]
-        kwargs = adapter._for_base(kwargs)
+            merged.name = name  # several adapters may share a base, and so its name
+            return merged
+
+        merged, kwargs = self._version(adapter, row.tobytes(), make), adapter._for_base(kwargs)
         if _holds_factors(merged):
             return self._visit(merged, (x,), kwargs)
         x, kwargs = _as_batches((x, kwargs), batch)
@@ -210,7 +210,7 @@ class _Specialization:
 
 
 def _key(x: Fixed | keras.KerasTensor) -> object:
-    """Equal for two free tensors, and for two fixed ones with the same values."""
+    """A key that is equal for any two free tensors, and for fixed ones with equal values."""
     if not isinstance(x, Fixed):
         return None
     value = x.value if isinstance(x.value, np.ndarray) else to_numpy(x.value)

@@ -96,7 +96,7 @@ def _in_input_order(graph: keras.Model, given: Values) -> list[Tensor]:
 
 
 def _matched(expected: Values, given: Values) -> Values:
-    """Without the keys that the model does not take, and in the order of those that it does."""
+    """Drop the keys that the model does not take, and put the others in its order."""
     if isinstance(expected, dict) and isinstance(given, dict):
         keys = expected if isinstance(expected, OrderedDict) else sorted(expected)
         return [_matched(expected[key], given[key]) for key in keys]

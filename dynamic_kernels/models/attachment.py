@@ -1,4 +1,4 @@
-"""Handing the package the optimizer, of which Keras tells neither a layer nor a weight."""
+"""Preparing an optimizer for our layers, which Keras gives no access to it."""
 
 from collections.abc import Callable, Sequence
 
@@ -62,7 +62,10 @@ def attach(model: keras.Layer, optimizer: keras.Optimizer | None = None) -> None
 
 
 class SelfAttaching(keras.Model):
-    """Attaches each optimizer that it gets. With a `compile` of its own, Keras would load none."""
+    """A model that calls `attach` on each optimizer that it is given.
+
+    It does not override `compile`, since Keras would then load no optimizer from a file.
+    """
 
     def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, value)

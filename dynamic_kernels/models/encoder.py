@@ -13,13 +13,12 @@ from .._utils import checks
 from .._utils.aliases import Config, Sizes
 from .._utils.keras_private import value_outside_traces
 from .._utils.registration import register
-from .._utils.scaling import ROUNDING
 from .._utils.tensors import Shape, Tensor, read, to_numpy, upstream_of
 from ..layers.migration import Store, note_older_file
 from . import ranges
 
 HIGHEST_FREQUENCY, LOWEST_FREQUENCY_SCALE = 3.0, 0.08
-# Stands for the number of different contexts where that is unknown.
+# The number of different contexts that is assumed if it is unknown.
 MANY = 10_000
 
 
@@ -37,17 +36,20 @@ class ContextEncoder(keras.layers.Layer):
 
     Call `adapt` to find the ranges, as for `keras.layers.Normalization`. The `fit` of a
     `dk.Sequential` or `DynamicMLP` does that for you. Training is refused until then. A column that
-    was constant is ignored, until a later `fit` of one of those models varies it.
+    was constant or always missing is ignored, until it varies in a later `fit` of one of those
+    models. That `fit` leaves a frozen encoder's ranges as they are.
 
     NaN means a missing value. It starts out as the middle of its column's range, and training
     learns what its absence means.
 
     Args:
         units: The width of the output.
-        hidden: The width of each sine layer.
-        frequency: How fast the first layer's sines start out, in radians per half range. By
-            default from 3 for many contexts in few columns to 0.24 for few in many. Below 3, a
-            quarter of them then see a positive column of a wide range as a logarithm.
+        hidden: The width of each sine layer. With `()` the encoder is linear, and unbounded.
+        frequency: The initial frequency of the first layer's sines, in radians per half range.
+            The default follows the data: from 3 for many contexts with few columns, down to 0.24
+            for few contexts with many columns. If the default is below 3, a quarter of the sines
+            see each non-negative column that spans a decade on a logarithmic scale.
+        **kwargs: The arguments of every Keras layer, such as `name` and `dtype`.
 
     Input shape:
         (batch, ..., D).
@@ -133,11 +135,15 @@ class ContextEncoder(keras.layers.Layer):
         rows = (ranges.unpadded_rows(batch, mask) for batch in batches)
         self._set_ranges(rows, self.variable_dtype, anew=True)
 
-    def before_fit(self, rows: Iterable[np.ndarray]) -> None:
-        """Give a range to each column that has none. `fit` rounds its data to `floatx`."""
-        if not self.built or (to_numpy(self.low) == to_numpy(self.high)).any():
-            dtype = min(self.variable_dtype, keras.config.floatx())
-            self._set_ranges(rows, dtype, anew=not self.is_adapted())
+    def before_fit(self, rows: Iterable[np.ndarray] | None) -> None:
+        """Give a range to each column that has none, if the training rows can be read ahead."""
+        self._is_adapted = False  # `set_weights` may have removed the ranges
+        anew = not self.is_adapted()
+        may_widen = not anew and self.trainable and any(to_numpy(self.low) >= to_numpy(self.high))
+        if rows is not None and (anew or may_widen):
+            # `fit` rounds its data to `floatx`.
+            self._set_ranges(rows, min(self.variable_dtype, keras.config.floatx()), anew)
+        self.require_adapted()
 
     def _set_ranges(self, rows: Iterable[np.ndarray], dtype: str, anew: bool) -> None:
         low, high, count = ranges.of_batches(rows, dtype)
@@ -147,17 +153,18 @@ class ContextEncoder(keras.layers.Layer):
         old_low, old_high, had_range = map(to_numpy, (self.low, self.high, self.has_range))
         if not anew and (old_high > old_low).any():
             # A column that begins to vary keeps its centre, and so what the model learned there.
-            reach = np.fmax(high - old_low, old_low - low)
-            begins = (old_low == old_high) & (reach > ROUNDING * np.abs(old_low))
-            low = np.where(had_range, old_low - np.where(begins, reach, 0), low)
-            high = np.where(had_range, old_high + np.where(begins, reach, 0), high)
+            reach = np.where(old_low == old_high, ranges.half_width_around(old_low, low, high), 0)
+            had_values = (had_range > 0) & (old_low <= old_high)
+            low = np.where(had_values, old_low - reach, low)
+            high = np.where(had_values, old_high + reach, high)
         elif not self.frequency:
             # Two rows may be just the lowest and highest values of many contexts.
             count = count if count > 2 else MANY
             self.frequency_scale.assign(_frequency_scale(count, int(np.sum(high > low))))
-        self.has_range.assign(np.isfinite(low).astype(had_range.dtype))
-        self.low.assign(np.nan_to_num(low))
-        self.high.assign(np.nan_to_num(high))
+        self.has_range.assign(np.ones_like(had_range))
+        # A column with only missing values gets an empty range, and is ignored.
+        self.low.assign(np.nan_to_num(low, nan=1))
+        self.high.assign(np.nan_to_num(high, nan=-1))
         self._is_adapted = True
 
     def is_adapted(self) -> bool:
@@ -203,7 +210,10 @@ class ContextEncoder(keras.layers.Layer):
         return ops.cast(h, self.compute_dtype)
 
     def _refusing_gradient(self, weight: Tensor) -> Tensor:
-        """Many models and loops never pass `training`, but all need their weights' gradient."""
+        """Return the weight, with a gradient that raises an error if there are no ranges yet.
+
+        This catches the models and training loops that never pass `training`.
+        """
 
         @ops.custom_gradient
         def identity(x: Tensor) -> tuple[Tensor, Any]:
@@ -242,7 +252,7 @@ class ContextEncoder(keras.layers.Layer):
 
 
 def _from_older_format(low: np.ndarray, high: np.ndarray, *rest: np.ndarray) -> list[np.ndarray]:
-    """`low`, `high`, `has_range` and `frequency_scale`."""
+    """Convert an older file's arrays to `low`, `high`, `has_range` and `frequency_scale`."""
     if len(rest) == 1:
         # Format 3 only centred a column that was constant or unseen.
         centre, ones = (low + high) / 2, np.ones_like(low)

@@ -1,4 +1,4 @@
-"""The ready network for a rule that changes with a few numbers."""
+"""A ready-made dense network whose kernels depend on a context."""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -19,7 +19,7 @@ LARGEST_DEFAULT_RANK = 64
 
 
 def _first_layer() -> Config:
-    """Steep and spread out, so that it tells nearby points apart from the start."""
+    """Initializers with large weights and spread-out biases, which tell nearby inputs apart."""
     return {
         "kernel_initializer": keras.initializers.VarianceScaling(9, "fan_avg", "uniform"),
         "bias_initializer": keras.initializers.RandomUniform(-1, 1),
@@ -35,12 +35,14 @@ class DynamicMLP(Sequential):
     size, as for `Dense`. For one context, `specialize` folds the model into plain `Dense` layers.
 
     Args:
-        units: The width of every layer. The last layer is linear.
-        activation: Of the other layers.
-        rank: How many patterns the context can add to a kernel. By default four times the
+        units: The width of each layer, in order. The last is the width of the output.
+        activation: The activation of every layer but the last, which is linear.
+        rank: How many rank-one terms the context can add to a kernel. By default four times the
             layer's width, up to 64, which gets the most from a narrow network. A wider network
             with `rank=8` gets more from the same number of weights.
-        encoder: In place of `ContextEncoder(16)`, such as an `Embedding` of ids.
+        encoder: The layer that encodes c, such as an `Embedding` of ids. By default it is
+            `ContextEncoder(16)`.
+        **kwargs: The arguments of every Keras model, such as `name` and `dtype`.
 
     Input shape:
         - x: (batch, ..., N). Points that share a context are cheapest as (batch, points, N).
@@ -90,7 +92,7 @@ class DynamicMLP(Sequential):
 
     def _rank_for(self, rows: int | None, columns: int) -> int:
         rank = self.rank or min(4 * max(rows or 0, columns), LARGEST_DEFAULT_RANK)
-        # As many patterns as a kernel has entries can make any kernel.
+        # One rank-one term for each entry is enough to make any kernel.
         return min(rank, rows * columns) if rows else rank
 
     def build(self, input_shape: Sequence[Shape]) -> None:

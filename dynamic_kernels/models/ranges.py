@@ -8,12 +8,12 @@ import numpy as np
 from keras import ops
 
 from .._utils.keras_private import mask_of
-from .._utils.scaling import varies
+from .._utils.scaling import ROUNDING, varies
 from .._utils.tensors import Tensor, to_numpy
 
 # A column is refused if rounding moves it by more than this share of its range.
 _COARSEST = 1e-3
-_ENOUGH_SETTINGS = 100_000
+_ENOUGH_DISTINCT_ROWS = 100_000
 
 
 def of_batches(batches: Iterable[np.ndarray], dtype: str) -> tuple[np.ndarray, np.ndarray, int]:
@@ -21,28 +21,42 @@ def of_batches(batches: Iterable[np.ndarray], dtype: str) -> tuple[np.ndarray, n
 
     Both ends are NaN for a column that has only missing values.
     """
-    settings: set[bytes] = set()
-    kept, rounding = [], 0.0
+    distinct: set[bytes] = set()
+    quantiles, rounding = [], 0.0
     for given in filter(len, batches):
         values = given.astype("float64")
         if np.isinf(values).any():
             raise ValueError("A context must be finite, or NaN if missing. Received: infinity")
         rounding = np.fmax(rounding, np.fmax.reduce(np.abs(values - values.astype(dtype))))
-        # The ends, and two values between them, from which `varies` tells a clock from rounding.
+        # `varies` needs two inner values, besides the ends, to tell a clock from rounding.
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            kept += list(np.nanquantile(values, [0.3, 0.7, 0, 1], axis=0, method="nearest"))
+            quantiles += list(np.nanquantile(values, [0.3, 0.7, 0, 1], axis=0, method="nearest"))
         if given.dtype == "int64" and keras.backend.backend() == "jax":
-            _refuse(np.abs(kept[-2:]).max(axis=0) >= 2**31, "JAX cuts integers to 32 bits")
-        if len(settings) < _ENOUGH_SETTINGS:
-            settings.update(row.tobytes() for row in values[:: 1 + len(values) // _ENOUGH_SETTINGS])
-    if not kept:
+            _refuse(np.abs(quantiles[-2:]).max(axis=0) >= 2**31, "JAX cuts integers to 32 bits")
+        if len(distinct) < _ENOUGH_DISTINCT_ROWS:
+            sample = values[:: 1 + len(values) // _ENOUGH_DISTINCT_ROWS]
+            distinct.update(row.tobytes() for row in sample)
+    if not quantiles:
         raise ValueError("`adapt` needs at least one context. Received: none")
-    low, high = (np.array(ends.reduce(kept)) for ends in (np.fmin, np.fmax))
-    free: np.ndarray = varies(np.where(np.isnan(low), 0, kept))
-    # What should be zero comes out as a few times 1e-16, on either side of it.
-    free &= (np.maximum(-low, high) > 1e-15) | (low > 0) | (high < 0)
-    _refuse(free & (rounding > _COARSEST * (high - low)), f"{dtype} cannot tell its values apart")
-    return low, np.where(free, high, low), len(settings)
+    low, high = (np.array(ends.reduce(quantiles)) for ends in (np.fmin, np.fmax))
+    zero = _is_zero(low, high)
+    varying = varies(np.where(np.isnan(low), 0, quantiles)) & ~zero
+    too_coarse = varying & (rounding > _COARSEST * (high - low))
+    _refuse(too_coarse, f"{dtype} cannot tell its values apart")
+    low[zero] = 0
+    return low, np.where(varying, high, low), len(distinct)
+
+
+def _is_zero(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """A value that should be zero comes out as a few times 1e-16, on either side of it."""
+    return (np.maximum(-low, high) <= 1e-15) & (low <= 0) & (high >= 0)
+
+
+def half_width_around(centre: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """How far a range must reach from `centre` to cover these ends. Rounding counts as 0."""
+    low, high = np.fmin(low, centre), np.fmax(high, centre)
+    reach = np.maximum(high - centre, centre - low)
+    return np.where((reach > ROUNDING * np.abs(centre)) & ~_is_zero(low, high), reach, 0)
 
 
 def unpadded_rows(contexts: Tensor, mask: Tensor = None) -> np.ndarray:
@@ -69,15 +83,15 @@ def _refuse(columns: np.ndarray, reason: str) -> None:
 
 
 def scaled(context: Tensor, low: Tensor, high: Tensor, has_range: Tensor) -> Tensor:
-    """From -1 to 1. A constant column gives 0, and tanh bounds a column that has no range yet."""
-    centre, free = (low + high) / 2, high > low
-    size = ops.where(free, (high - low) / 2, ops.abs(centre))
+    """Map each range to -1 to 1, and a constant column to 0. Before `adapt`, tanh bounds it."""
+    centre, varying = (low + high) / 2, high > low
+    size = ops.where(varying, (high - low) / 2, ops.abs(centre))
     h = (context - centre) / ops.where(size > 0, size, ops.ones_like(size))
-    return ops.where(free, h, ops.tanh(h) * (1 - has_range))
+    return ops.where(varying, h, ops.tanh(h) * (1 - has_range))
 
 
 def log_scaled(context: Tensor, low: Tensor, high: Tensor, h: Tensor, wanted: Tensor) -> Tensor:
-    """`h`, with a scale like a logarithm for columns that are never negative and span a decade."""
+    """Return `h`, but on a near-logarithmic scale in non-negative columns that span a decade."""
     chosen = ops.logical_and(wanted, ops.logical_and(low >= 0, high > 10 * low))
     knee = ops.where(chosen, high / 100, ops.ones_like(high))
     value, first, middle, last = (

@@ -46,9 +46,11 @@ class Sequential(SelfAttaching):
     the model also takes a dict with the keys `"x"` and `"context"`.
 
     Args:
-        layers: In order. A `keras.Input` in front gives x's shape, as in `keras.Sequential`.
+        layers: The layers, in order. At least one must take the context. A `keras.Input` in front
+            gives x's shape, as in `keras.Sequential`.
         encoder: A layer or model, such as a `ContextEncoder` or an `Embedding`. It runs once per
-            call, and the layers get its output in place of c.
+            call, and the layers get its output in place of c. By default they get c itself.
+        **kwargs: The arguments of every Keras model, such as `name` and `dtype`.
 
     Examples:
         >>> import keras, dynamic_kernels as dk
@@ -103,7 +105,7 @@ class Sequential(SelfAttaching):
         return super().__call__(inputs, *args, **kwargs)
 
     def _with_floats(self, inputs: Any) -> Any:
-        """Keras would cut a context of 64-bit integers, such as milliseconds, to 32 bits on JAX."""
+        """Make an encoder's integer context float: on JAX, Keras would cut it to 32 bits."""
         inputs = _as_pair(inputs)
         if self._encoders() and is_pair(inputs):
             x, context = inputs
@@ -123,14 +125,14 @@ class Sequential(SelfAttaching):
         x = self._with_floats(x)
         if isinstance(held_out := kwargs.get("validation_data"), list | tuple):
             kwargs["validation_data"] = self._with_floats(held_out[0]), *held_out[1:]
+        batches = [(x,)] if is_pair(x) else x
+        can_read = is_pair(x) or _is_finite_dataset(x)
         for encoder in self._encoders():
-            if is_pair(x) or _is_finite(x):
-                encoder.before_fit(self._context_rows([(x,)] if is_pair(x) else x))
-            encoder.require_adapted()
+            encoder.before_fit(self._context_rows(batches) if can_read else None)
         return super().fit(x, *args, **kwargs)
 
     def _encoders(self) -> list[ContextEncoder]:
-        """Those that get this model's context as it is."""
+        """The encoders, here or in nested stacks, that receive this model's raw context."""
         if self.encoder is not None:
             return [self.encoder] if isinstance(self.encoder, ContextEncoder) else []
         return [
@@ -195,7 +197,7 @@ class Sequential(SelfAttaching):
         steered = [layer for layer in self.stack if _takes_context(layer)]
         first = next((index for index, each in enumerate(self.stack) if each.weights), 0)
         readers = self.stack[: first + 1], steered if self.encoder is None else [self.encoder]
-        # Integers in a first call do not show that the input is never a fraction.
+        # Integers in the first call may be floats later, unless a layer reads them as ids.
         dtypes = [
             dtype if dtype == "string" or any(map(_may_read_ids, layers)) else self.variable_dtype
             for dtype, layers in zip(self._dtypes, readers, strict=True)
@@ -230,7 +232,7 @@ class Sequential(SelfAttaching):
     def export(
         self, filepath: Any, format: str = "tf_saved_model", *args: Any, **kwargs: Any
     ) -> None:
-        """As Keras' own, with the inputs `"x"` and `"context"`, and each free size left free."""
+        """Export as Keras does, with inputs named `"x"` and `"context"` and free sizes kept."""
         if self.built and len(args) < 2 and not kwargs.get("input_signature"):
             specs = [keras.InputSpec(x.dtype, x.shape, name=x.name) for x in self.symbolic_inputs()]
             kwargs["input_signature"] = [specs]
@@ -274,19 +276,16 @@ def _as_pair(inputs: Any) -> Any:
     return [inputs["x"], inputs["context"]]
 
 
-def _is_finite(data: Any) -> bool:
+def _is_finite_dataset(data: Any) -> bool:
     """Whether these are batches that end, and that can be read twice."""
     with contextlib.suppress(TypeError, NotImplementedError):
-        return (
-            len(data) > 0
-            and not hasattr(data, "shape")
-            and not isinstance(data, list | tuple | dict)
-        )
+        is_arrays = hasattr(data, "shape") or isinstance(data, list | tuple | dict)
+        return len(data) > 0 and not is_arrays
     return False
 
 
 def _may_read_ids(layer: keras.Layer) -> bool:
-    """A class of the user's own may, too."""
+    """Whether the layer may need integer inputs. Any class of the user's own may."""
     return any(
         isinstance(each, _READ_IDS)
         or getattr(each, "num_contexts", None)

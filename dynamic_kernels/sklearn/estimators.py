@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import Any, Self
 
 import numpy as np
@@ -22,17 +22,17 @@ from .network import Sizes, members_network
 from .training import Rows, Trainer, outputs_of
 
 MAX_CLASSES = 1000
-# A table with fewer rows than this, or with a tenth as many outside its commonest class, is small:
-# one set of validation rows would be too noisy, so each row validates in turn.
+# A table is small if it has fewer rows than this, or under a tenth as many outside its commonest
+# class. One validation set would then be too noisy, so it is cross-validated.
 _SMALL, _FOLDS = 2000, 5
 _MOST_VALIDATION_ROWS = 20_000
 _ROWS_PER_BIN = 50
-# Below this, whole weights become as many rows, so that they mean just the same.
+# With fewer rows than this, integer weights are applied by repeating rows, which is exact.
 _TINY = 30
 
 
 class _Estimator(BaseEstimator):
-    """Both estimators, but for what `_targets` and `_objective` say of the target."""
+    """What the two estimators share. Each defines `_targets` and `_objective`."""
 
     def __init__(
         self,
@@ -73,7 +73,7 @@ class _Estimator(BaseEstimator):
             y: The target, with no missing values.
             sample_weight: How much each row counts. A row of weight 0 is left out.
         """
-        # If this fit fails, the last one's model must not meet this one's columns.
+        # If this fit fails, the previous model must not be used with the new columns.
         self.__dict__.pop("model_", None)
         whole = {f.name: checks.whole_number(f.name, getattr(self, f.name)) for f in fields(Sizes)}
         rate = checks.positive("learning_rate", self.learning_rate)
@@ -88,15 +88,18 @@ class _Estimator(BaseEstimator):
         )
         target, targets = self._objective(targets, weights)
 
-        usual = targets if target.shares is None else targets == target.shares.argmax()
-        telling = len(usual) if target.shares is None else min(len(usual), 10 * np.sum(~usual))
-        held_out = _held_out(targets, telling, fraction)
+        numeric, effective_rows = targets, len(targets)
+        if target.shares is not None:
+            numeric = targets == target.shares.argmax()
+            effective_rows = min(effective_rows, 10 * int(np.sum(~numeric)))
+        held_out = _held_out(targets, effective_rows, fraction)
         seen = np.setdiff1d(np.arange(len(table)), held_out[0] if len(held_out) == 1 else [])
-        self._features = fit_features(table.iloc[seen], kinds, usual[seen], context)
+        self._features = fit_features(table.iloc[seen], kinds, numeric[seen], context)
         self._kinds = {feature.column: kinds[feature.column] for feature in self._features}
         rows = Rows(network_inputs(self._features, table), targets, weights)
 
-        sizes = replace(Sizes(**whole), bins=min(whole["bins"], max(telling // _ROWS_PER_BIN, 1)))
+        whole["bins"] = min(whole["bins"], max(effective_rows // _ROWS_PER_BIN, 1))
+        sizes = Sizes(**whole)
         build = functools.partial(
             members_network, self._features, context, rows.inputs[0][seen], sizes, target.resting
         )
@@ -111,7 +114,7 @@ class _Estimator(BaseEstimator):
     def _shuffled(
         self, table: pd.DataFrame, y: Any, given: ArrayLike | None, generator: np.random.RandomState
     ) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
-        """The rows that count, with their targets and weights."""
+        """Shuffle the rows whose weight is above 0. Return them, their targets and weights."""
         # scikit-learn would turn pandas' own integers and booleans into floats.
         y = column_or_1d(y.to_numpy() if hasattr(y, "to_numpy") else y, warn=True)
         check_consistent_length(table, y)
@@ -129,7 +132,7 @@ class _Estimator(BaseEstimator):
         return table, targets[kept], weights[kept] / weights[kept].mean()
 
     def _table(self, X: Any, reset: bool, **y: Any) -> pd.DataFrame:
-        """With a name for every column, and rows that are numbered from 0."""
+        """Return X as a data frame with text column names, and rows numbered from 0."""
         if hasattr(X, "to_pandas"):
             X = X.to_pandas()
         if not isinstance(X, pd.DataFrame):
@@ -166,7 +169,7 @@ class _Estimator(BaseEstimator):
         return network_inputs(self._features, table)
 
     def _outputs(self, X: Any) -> np.ndarray:
-        """In float64, which a target such as a time stamp needs."""
+        """The model's outputs in float64, which a target such as a time stamp needs."""
         inputs = self.prepare(X)
         return outputs_of(self.model_, inputs).astype("float64")
 
@@ -184,12 +187,12 @@ class DynamicRegressor(RegressorMixin, _Estimator):
         depth: The number of hidden layers.
         bins: Into how many pieces each column of numbers is cut, to learn a curve for it. A
             small table gets fewer.
-        learning_rate: AdamW's, at the start. It falls along a cosine.
+        learning_rate: AdamW's initial learning rate. It falls along a cosine.
         max_epochs: The most epochs. Training stops after eight that gain nothing on validation.
         validation_fraction: The share of the rows held out for that, up to 20,000. In a small
             table every row validates in turn. With 0, all rows train for all the epochs, and
             nothing is calibrated.
-        random_state: It decides the split, the first weights and the order of the rows.
+        random_state: The seed for the split, the initial weights and the order of the rows.
 
     Attributes:
         model_: The Keras model. It takes `prepare(X)`, and gives the prediction less
@@ -255,12 +258,12 @@ def _weights(given: ArrayLike | None, rows: int) -> np.ndarray:
     return weights
 
 
-def _held_out(targets: np.ndarray, telling: int, fraction: float) -> list[np.ndarray]:
+def _held_out(targets: np.ndarray, effective_rows: int, fraction: float) -> list[np.ndarray]:
     """The places of the validation rows, spread evenly over the targets."""
     order, count = np.argsort(targets, kind="stable"), len(targets)
     if not fraction or count < _FOLDS:
         return []
-    if telling < _SMALL and count <= _MOST_VALIDATION_ROWS:
+    if effective_rows < _SMALL and count <= _MOST_VALIDATION_ROWS:
         return [order[fold::_FOLDS] for fold in range(_FOLDS)]
     wanted = min(math.ceil(fraction * count), _MOST_VALIDATION_ROWS, count - 1)
     return [order[((np.arange(wanted) + 0.5) * count / wanted).astype(int)]]

@@ -13,11 +13,11 @@ from .times import on_the_clock, zone_of
 
 Kind = Literal["number", "category", "date"]
 
-# Eight steps of float32.
+# Relative differences up to about eight float32 steps count as rounding.
 _ROUNDING = 1e-6
 _YEARS = 1900, 2100
-# How many deviations smoother than chance a target must be along a column: by itself, and times
-# another column.
+# A column of integers is ordered if the target is smoother along it than chance, by this many
+# standard deviations. The second threshold is for the target times another column.
 _SMOOTH, _SMOOTH_WITH_ANOTHER = 2.2, 3.5
 # Fewer values can hardly pass that test, so the target must simply rise or fall along them.
 _FEWEST_TO_TEST = 7
@@ -175,7 +175,7 @@ def center_and_scale(values: np.ndarray) -> tuple[float, float]:
 
 
 def _is_rounding(distance: np.ndarray, center: float) -> np.ndarray:
-    """A whole unit counts, however large the number: it may be a time stamp."""
+    """Whether each distance is rounding. A whole unit never is: the number may be a time stamp."""
     return distance <= np.clip(_ROUNDING * abs(center), None, max(0.25, 1e-15 * abs(center)))
 
 

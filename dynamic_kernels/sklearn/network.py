@@ -20,7 +20,7 @@ _RANK = 32
 _SPREAD = 1.5
 # The penalty on the ids' vectors, per training row. It keeps a rare id near the average.
 _SHRINKAGE = 0.5
-# The arguments of the dynamic layers, for each way to take a context that has those.
+# The arguments of `DynamicDense`, for each `way` that uses it.
 _DYNAMIC: dict[str, Config] = {
     "residual": {"residual": True},
     "additive": {},
@@ -89,7 +89,7 @@ def _layer(h: KerasTensor, context: KerasTensor, way: str, units: int) -> KerasT
 
 
 def _silu(h: KerasTensor) -> KerasTensor:
-    """TensorFlow's own has a custom gradient, which keeps each fit's graph in memory for good."""
+    """SiLU without TensorFlow's custom gradient, which never frees a fit's graph."""
     return h * ops.sigmoid(h)
 
 

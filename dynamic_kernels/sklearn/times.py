@@ -1,11 +1,11 @@
-"""Times as the clock on the wall showed them, since that is what an hour or a weekday means."""
+"""Converting time stamps to local time, which is what an hour or a weekday refers to."""
 
 import numpy as np
 import pandas as pd
 
 
 def _hours_ahead(times: pd.Series) -> pd.Series:
-    """NaN for a time with no zone."""
+    """Each time's offset from UTC in hours, or NaN if it has no zone."""
     if isinstance(times.dtype, pd.DatetimeTZDtype):
         offsets = times.dt.tz_localize(None) - times.dt.tz_convert(None)
     elif times.dtype == object:
@@ -29,7 +29,7 @@ def zone_of(times: pd.Series) -> str:
 
 
 def on_the_clock(times: pd.Series, zone: str) -> pd.Series:
-    """The local times, for a column that had this zone in training. One with no zone is local."""
+    """Return local times, given the column's zone in training. Times without a zone are local."""
     hours = _hours_ahead(times)
     in_utc = pd.to_datetime(times, utc=True)
     own = in_utc.dt.tz_localize(None) + pd.to_timedelta(hours.fillna(0), "h")

@@ -1,4 +1,4 @@
-"""Training an ensemble for as long as held-out rows gain by it."""
+"""Training an ensemble, with early stopping on held-out rows."""
 
 import contextlib
 import math
@@ -15,13 +15,13 @@ from .calibration import Target
 
 PATIENCE = 8
 _LARGEST_BATCH, _LARGEST_IN_FOLDS, _SMALLEST_BATCH = 256, 64, 32
-# Steps run in groups, and a small table takes several passes for one epoch.
+# Steps run in groups of `_GROUP`. A small table is passed over several times in one epoch.
 _GROUP, _FEWEST_STEPS = 16, 64
-_WEIGHT_DECAY, _BETA_2, _AVERAGING = 0.15, 0.95, 0.97
+_WEIGHT_DECAY, _BETA_2, _EMA_MOMENTUM = 0.15, 0.95, 0.97
 # A small table can be overfitted within an epoch at the full rate.
-_WARMING_SHARE = 0.2
+_WARMUP_SHARE = 0.2
 _CHUNK, _PADDING = 4096, 64
-_NONE = np.zeros(0, int)
+_NO_ROWS = np.zeros(0, int)
 _seeding = threading.Lock()
 
 
@@ -65,18 +65,18 @@ class Trainer:
         self.members: keras.Model | None = None
 
     def fit(self, seed: int) -> tuple[keras.Model, list[float]]:
-        """Return the members' mean, good until the next `fit`, and each epoch's validation loss."""
+        """Return the ensemble, valid until the next `fit`, and each epoch's validation loss."""
         with _seeded(seed):
             fresh = self.build()
         members = self.members = self.members or self._compiled(fresh)
-        start = [*fresh.get_weights(), *self._unused_optimizer]
+        start = [*fresh.get_weights(), *self._initial_slots]
 
         def train(held_out: np.ndarray, epochs: int) -> list[np.ndarray]:
             for variable, value in zip(self._state, start, strict=True):
                 variable.assign(value)
             return self._train(members, held_out, epochs, np.random.default_rng(seed))
 
-        trust, losses, rows = 1.0, [], self.rows[np.concatenate([*self.held_out, _NONE])]
+        factor, losses, rows = 1.0, [], self.rows[np.concatenate([*self.held_out, _NO_ROWS])]
         if curves := [train(places, self.epochs) for places in self.held_out]:
             # A fold that stopped early stays as it was then.
             pooled = [
@@ -85,25 +85,27 @@ class Trainer:
             ]
             losses = [self._loss(outputs, rows) for outputs in pooled]
             if len(curves) > 1 or self.target.shares is not None:
-                trust = self.target.trust(pooled[np.argmin(losses)], rows.targets, rows.weights)
+                factor = self.target.shrinkage(
+                    pooled[np.argmin(losses)], rows.targets, rows.weights
+                )
         if len(curves) != 1:
-            train(_NONE, 1 + int(np.argmin(losses)) if losses else self.epochs)
+            train(_NO_ROWS, 1 + int(np.argmin(losses)) if losses else self.epochs)
         mean = self._mean_of(members)
-        model = keras.Model(mean.input, self.target.tempered(mean.output, trust, len(self.rows)))
+        model = keras.Model(mean.input, self.target.tempered(mean.output, factor, len(self.rows)))
         return model, losses
 
     def _compiled(self, members: keras.Model) -> keras.Model:
         total = self.steps * self.epochs
-        warming = int(_WARMING_SHARE * total) if len(self.held_out) > 1 else 0
+        warmup = int(_WARMUP_SHARE * total) if len(self.held_out) > 1 else 0
         schedule = keras.optimizers.schedules.CosineDecay(
-            0.0, total - warming, 0.02, warmup_target=self.rate, warmup_steps=max(warming, 1)
+            0.0, total - warmup, 0.02, warmup_target=self.rate, warmup_steps=max(warmup, 1)
         )
         optimizer = keras.optimizers.AdamW(
             schedule,
             _WEIGHT_DECAY,
             beta_2=_BETA_2,
             use_ema=True,
-            ema_momentum=_AVERAGING,
+            ema_momentum=_EMA_MOMENTUM,
             ema_overwrite_frequency=self.steps,
         )
         by_class = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
@@ -111,7 +113,7 @@ class Trainer:
         members.compile(optimizer, loss, steps_per_execution=_GROUP)
         optimizer.build(members.trainable_weights)
         self._state = [*members.weights, *optimizer.variables]
-        self._unused_optimizer = [np.array(variable.numpy()) for variable in optimizer.variables]
+        self._initial_slots = [np.array(variable.numpy()) for variable in optimizer.variables]
         return members
 
     def _mean_of(self, members: keras.Model) -> keras.Model:
@@ -172,7 +174,7 @@ def _seeded(seed: int) -> Iterator[None]:
 
 
 def outputs_of(model: keras.Model, inputs: list[np.ndarray]) -> np.ndarray:
-    """Padded, since a few rows alone would take another route and be rounded differently."""
+    """Predict in padded chunks, so that a row's rounding does not depend on the batch's size."""
     outputs = []
     for start in range(0, len(inputs[0]), _CHUNK):
         chunk = [side[start : start + _CHUNK] for side in inputs]

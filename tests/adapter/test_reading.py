@@ -264,3 +264,28 @@ def test_an_adapter_in_a_users_tf_function_is_converted_without_a_warning(contex
         tf.get_logger().removeHandler(caplog.handler)
     assert_close(found, expected)
     assert "AutoGraph" not in caplog.text
+
+
+def test_a_recomputed_block_passes_the_gradient_to_a_keyword_argument():
+    def by_keyword(dense, h):
+        return keras.remat(lambda zeros, z: dense(zeros + z))(ops.zeros_like(h), z=h)
+
+    adapters = [adapted(custom(function)) for function in (by_keyword, lambda dense, h: dense(h))]
+    for adapter in adapters:
+        adapter.compile(keras.optimizers.SGD(1.0), "mse")
+        adapter.train_on_batch([X, IDS], X)
+    assert_close(*(adapter.context_kernel for adapter in adapters), 1e-4)
+
+
+@pytest.mark.backend("jax")
+def test_a_block_that_jax_recomputes_only_in_training_keeps_no_contexts_trace():
+    class Saving(Custom):
+        def call(self, x, training=False):
+            block = sys.modules["jax"].checkpoint(self.odd) if training else self.odd
+            return block(self.plain(x))
+
+    (base := Saving(None))(X)
+    adapter = adapted(base)
+    for ids in (IDS, IDS[::-1]):
+        expected = adapter([X, ids])
+        assert_close(adapter([X, ids], training=True), expected)

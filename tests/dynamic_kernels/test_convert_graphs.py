@@ -139,3 +139,12 @@ def test_a_dict_whose_masks_keras_would_misplace_is_refused():
     outer = keras.Model([u, v], inner({"title": layers.Masking()(u), "body": v}))
     with pytest.raises(ValueError, match=r"on a list in the order \['title', 'body'\]"):
         dk.contextualize(outer, 2)
+
+
+def test_an_adapter_in_a_fixed_and_a_free_context_gets_a_name_for_each():
+    adapter = dk.Adapter(keras.Sequential([keras.Input((4,)), keras.layers.Dense(4)]))
+    inputs = [keras.Input((width,), name=name) for name, width in (("x", 4), ("a", 2), ("b", 2))]
+    model = keras.Model(inputs, adapter([adapter(inputs[:2]), inputs[2]]))
+    adapter.context_kernel.assign(normal(*adapter.context_kernel.shape))
+    x, a, b = normal(1, 4), normal(1, 2), normal(1, 2, seed=1)
+    assert_close(dk.specialize(model, {"a": a})([x, b]), model([x, a, b]))

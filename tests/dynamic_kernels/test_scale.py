@@ -99,7 +99,7 @@ def test_so_is_a_loop_that_never_says_that_it_trains():
     with pytest.raises(ValueError, match="adapt"):
         gradient(loss, start)
     encoder.adapt(C)
-    assert np.isfinite(gradient(loss, start)).all()
+    assert ops.all(ops.isfinite(gradient(loss, start)))
 
 
 def test_batches_that_can_be_read_only_once_need_adapt():
@@ -136,7 +136,7 @@ def test_a_missing_value_starts_as_the_middle_of_the_range():
     c = np.c_[np.geomspace(0.1, 100, 60), np.full(60, np.nan), np.arange(60.0)]
     c[::7, 2] = np.nan
     (encoder := dk.ContextEncoder()).adapt(iter([c[:1], c[1:]]))
-    assert_close(ends(encoder), np.array([[0.1, 0, 1], [100, 0, 59]]))
+    assert_close(ends(encoder), np.array([[0.1, 1, 1], [100, -1, 59]]))  # 1 to -1 is empty
     assert_close(encoder(np.full((1, 3), np.nan)), encoder(np.array([[50.05, 0, 30]])))
 
 
@@ -152,7 +152,7 @@ def test_a_model_learns_what_a_missing_value_means_and_folds_for_it(tmp_path):
     model, one = keras.saving.load_model(tmp_path / "model.keras"), np.float32([[1, 0]])
     for context, slope in ((np.nan, 3), (0, 0)):
         found = model([one, np.float32([[context]])])
-        assert float(found[0, 0]) == pytest.approx(slope, abs=0.2)
+        assert ops.convert_to_numpy(found)[0, 0] == pytest.approx(slope, abs=0.2)
         assert_close(dk.specialize(model, [context])(one), found)
 
 
@@ -271,3 +271,40 @@ def test_an_untrained_model_exports(tmp_path):
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     names = [each.name for each in session.get_inputs()]
     assert_close(session.run(None, dict(zip(names, inputs, strict=True))), expected, 1e-4)
+
+
+def test_a_column_that_was_always_missing_is_ignored_until_a_fit_has_values_for_it():
+    model = small()
+    fit(model, unseen := C * [1, np.nan])
+    assert_close(model.encoder(C), model.encoder(C * [1, -1]), 0)
+    before = model.encoder(unseen)
+    fit(model, C[:, [0, 0]], rate=0.0)
+    np.testing.assert_allclose(ends(model.encoder)[:, 1], [1990, 2020], atol=1)
+    assert_close(model.encoder(unseen), before)
+
+
+@pytest.mark.parametrize("first, second", [((0, 0), (-2, 2)), ((-1, 2), (-3, 1)), ((0, 0), (1, 2))])
+def test_rounding_around_zero_sets_no_range_in_a_second_fit(first, second):
+    model = small()
+    for noise in (first, second):
+        fit(model, c := np.c_[C[:64, 0], 1e-16 * np.linspace(*noise, 64)])
+    assert_close(model.encoder(c + [0, 1]), model.encoder(c), 0)
+
+
+def test_a_second_fit_leaves_a_frozen_encoder_as_it_is():
+    fit(model := small(), C)
+    model.encoder.trainable = False
+    before = model.encoder.get_weights()
+    fit(model, C[:, [0, 0]])
+    assert_close(model.encoder.get_weights(), before, 0)
+
+
+def test_fit_notices_that_set_weights_took_the_range_away():
+    model = small()
+    model([X, C])
+    without_range = model.get_weights()
+    model.encoder.adapt(C)
+    model.set_weights(without_range)
+    model.compile("sgd", "mse")
+    with pytest.raises(ValueError, match="adapt"):
+        model.fit((((X, C), Y) for _ in range(2)), shuffle=False)
