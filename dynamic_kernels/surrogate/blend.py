@@ -1,7 +1,7 @@
 """The fitted model, in scaled units: a weighted mean of networks and Gaussian processes."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -54,7 +54,7 @@ class Blend:
     contexts: list[Context]
     # For each quantity, the weight of the networks on their own.
     network_weights: np.ndarray
-    # How much each member's distance from the blend counts as discord.
+    # Each member's weight in the discord: their squared distance from the blend.
     say: np.ndarray
     direct: Interpolation
     # Between what the networks leave of the snapshots. It is added to their prediction.
@@ -78,7 +78,8 @@ class Blend:
     def network_mean(self, setting: np.ndarray, points: np.ndarray) -> np.ndarray:
         if self.networks is None:
             return np.zeros((len(points), len(self.network_weights)))
-        return self.networks(self.context(setting), points).mean(axis=0)
+        context, blocks = self.context(setting), parts(len(points), self.say.size)
+        return np.concatenate([self.networks(context, points[b]).mean(axis=0) for b in blocks])
 
     def __call__(
         self, settings: np.ndarray, point_sets: list[np.ndarray | None], rounding: np.ndarray
@@ -136,7 +137,7 @@ class Blend:
         correction = np.zeros_like(variance)
         if self.mesh.shared:
             smooth = self.network_mean(setting, nodes[used] if stencil else points)
-            members = np.array([smooth, *direct, *(smooth + each for each in residual)])
+            members = [smooth, *direct, *(smooth + each for each in residual)]
             values, discord = mixed(members, self.weights, self.say)
             variance, correction = variance + self.uncertainty.of_discord * discord, values - smooth
         if stencil is None:
@@ -150,8 +151,12 @@ class Blend:
 
 
 def mixed(
-    members: np.ndarray, weights: np.ndarray, say: np.ndarray
+    members: Sequence[np.ndarray] | np.ndarray, weights: np.ndarray, say: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The weighted mean of the members' values, and their discord around it."""
-    mean = np.einsum("m...q,mq->...q", members, weights)
-    return mean, np.einsum("m...q,mq->...q", (members - mean) ** 2, say)
+    """The weighted mean of the members' values, and their disagreement around it."""
+    mean, discord = np.zeros((2, *members[0].shape))
+    for member, weight in zip(members, weights, strict=True):
+        mean += weight * member
+    for member, weight in zip(members, say, strict=True):
+        discord += weight * (member - mean) ** 2
+    return mean, discord

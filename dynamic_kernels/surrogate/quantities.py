@@ -74,8 +74,9 @@ class Quantities:
         return np.exp(np.minimum(exponent, 300))
 
     def undo(self, scaled: np.ndarray) -> np.ndarray:
-        plain = scaled * self.deviation + self.mean
-        values = np.where(self.is_logarithm, self._exponential(scaled) - self.shift, plain)
+        values = scaled * self.deviation + self.mean
+        if self.is_logarithm.any():
+            values = np.where(self.is_logarithm, self._exponential(scaled) - self.shift, values)
         return np.clip(values, self.low, self.high)
 
     def errors(self, scaled: np.ndarray, errors: np.ndarray) -> np.ndarray:

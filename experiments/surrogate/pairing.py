@@ -64,9 +64,10 @@ def _candidates(folder: Path, table: Path) -> list[Path]:
 
 
 def _spelling(name: object) -> str:
-    """In any letter case, with either slash, and a whole number with any zeros in front."""
+    """In any letter case, with either slash, and a whole number such as 007 or 7.0 as 7."""
     text = fold(name).replace("\\", "/").removeprefix("./").strip("/")
-    return text.lstrip("0") or "0" if text.isdigit() else text
+    whole = re.fullmatch(r"0*(\d+)([.,]0)?", text)
+    return whole[1] if whole else text
 
 
 def _pairings(

@@ -73,8 +73,8 @@ def numbers_of(table: pd.DataFrame, options: Options, advice: str) -> pd.DataFra
 def labels_of(cells: pd.Series, known: Sequence[str] = ()) -> pd.Series:
     """Each in its first spelling, so that `Steel` and `steel` are one. An empty cell is missing."""
     cells = cells.astype(str).str.replace(_ESCAPED, "", regex=True)
-    spellings = {fold(cell): cell or None for cell in reversed([*known, *cells])}
-    return cells.map(lambda cell: cell if cell in known else spellings[fold(cell)])
+    spellings = {fold(cell).rstrip("."): cell or None for cell in reversed([*known, *cells])}
+    return cells.map(lambda cell: cell if cell in known else spellings[fold(cell).rstrip(".")])
 
 
 def units_of(table: pd.DataFrame) -> dict[str, str]:

@@ -61,7 +61,7 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("names", [TABLE.run, range(8)], ids=["names", "numbers"])
+@pytest.mark.parametrize("names", [TABLE.run, np.arange(8.0)], ids=["names", "numbers"])
 def test_a_run_may_have_other_files_and_a_failed_one_is_named(layout, names, capsys):
     patterns, log = LAYOUTS[layout]
     for factor, pattern in enumerate(patterns, 1):
@@ -125,7 +125,7 @@ def test_a_numeric_group_is_no_parameter_unless_it_is_a_measured_value(capsys):
 
 def test_results_in_the_table_itself_with_labels_and_names_that_need_escaping():
     table = pd.DataFrame({"case": range(16), "-gap": np.r_[GAPS, GAPS + 1.5]})
-    table["wall"] = ["=Oak"] * 7 + ["=oak"] + ["steel"] * 8
+    table["wall"] = ["=Oak"] * 7 + ["=oak."] + ["steel"] * 8
     table["lift"] = table["-gap"] * np.repeat([1, 2], 8)
     assert fit(table, "--quantities Lift") == 0
     assert "'-gap,wall" in Path("out/next-runs.csv").read_text()
