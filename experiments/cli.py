@@ -39,24 +39,14 @@ COMMANDS = {
 BAD_INPUT = 2
 INTERRUPTED = 130
 
-# What the `experiments` extra installs, by import name.
-EXTRA_MODULES = {
-    "PIL",
-    "filelock",
-    "huggingface_hub",
-    "keras_hub",
-    "matplotlib",
-    "numba",
-    "openpyxl",
-    "pooch",
-    "pyarrow",
-    "rdata",
-    "rich",
-    "safetensors",
-    "statsmodels",
-    "threadpoolctl",
-    "vtkmodules",
-}
+# These commands keep each finished run, and skip it when they are run again.
+RESUMING = COMMANDS.keys() - {"surrogate"}
+# These commands need only the extra `cli`, which `experiments` includes.
+SERVED_BY_CLI = ("compare", "surrogate")
+# What each extra adds to the one before it, by import name.
+CLI_MODULES = {"PIL", "filelock", "matplotlib", "openpyxl", "pyarrow", "rich", "vtkmodules"}
+EXPERIMENTS_MODULES = {"huggingface_hub", "keras_hub", "numba", "pooch", "rdata", "statsmodels"}
+RIVALS_MODULES = {"ezyrb", "onnx", "onnxruntime", "tokenizers"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -86,6 +76,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Redirected on Windows, the output has a code page that lacks most characters.
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = list(sys.argv[1:] if argv is None else argv)
+    name = arguments[0] if arguments else ""
     try:
         flags = vars(build_parser().parse_args(arguments))
         flags["arguments"] = arguments
@@ -100,13 +91,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _refuse(str(error))
     except ModuleNotFoundError as error:
         module = (error.name or "").partition(".")[0]
-        if module not in EXTRA_MODULES | {"ezyrb", "tokenizers"}:
+        if module not in CLI_MODULES | EXPERIMENTS_MODULES | RIVALS_MODULES:
             raise
-        extra = "experiments" if module in EXTRA_MODULES else "rivals"
+        extra = "rivals" if module in RIVALS_MODULES else "experiments"
+        if name in SERVED_BY_CLI and module in CLI_MODULES:
+            extra = "cli"
         return _refuse(f'this command needs {module}: pip install "{PROGRAM}[{extra}]"')
     except KeyboardInterrupt:
-        resumes = " Finished runs are kept: the same command resumes."
-        print("Interrupted." + resumes * ("surrogate" not in arguments[:1]), file=sys.stderr)
+        advice = " Finished runs are kept: the same command resumes." if name in RESUMING else ""
+        print(f"Interrupted.{advice}", file=sys.stderr)
         return INTERRUPTED
     return 0
 

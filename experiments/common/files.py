@@ -23,12 +23,17 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def save_array(path: Path, array: np.ndarray) -> None:
+    """Write an `.npy` file in single precision."""
+    with replacing(path) as partial:
+        np.save(partial, array.astype("float32"))
+
+
 def read_arrays(path: Path, advice: str) -> dict[str, np.ndarray]:
     """Return the arrays of an `.npz` file by name, or that of an `.npy` file under its stem."""
     try:
         with path.open("rb") as file:
-            return (
-                dict(np.load(file)) if path.suffix.lower() == ".npz" else {path.stem: np.load(file)}
-            )
+            saved = np.load(file)
+            return dict(saved) if path.suffix.lower() == ".npz" else {path.stem: saved}
     except (FileNotFoundError, EOFError, TypeError, ValueError, zipfile.BadZipFile):
         raise InputError(f"{path} is missing or damaged: {advice}") from None

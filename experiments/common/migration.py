@@ -3,42 +3,48 @@
 No other module knows an old format. To change one, raise its number and add a step here.
 """
 
+import contextlib
 import copy
+import json
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
+from .harness.manifest import fingerprint
 from .harness.names import DYNAMIC, FACTORED, RIVALS
 from .tables.cells import Numbers, usual_mark
 from .tables.reader import Table, find_column, read_rows
 
 Saved = dict[str, Any]
 Rows = list[dict[str, str]]
+Network = Callable[[list[np.ndarray]], np.ndarray]
 
 # Both backbones of format 1 give 2048 features, and a class has a bias too.
 _WEIGHTS_PER_CLASS = 2049
 # What `film` was up to format 2.
-LATE_FILM = "film_after_activation"
+_LATE_FILM = "film_after_activation"
 # Up to format 3, `compare` had networks of its own, on other inputs. Their names get this ending.
-EARLIER = "_0.3"
+_EARLIER = "_0.3"
 _EARLIER_NETWORKS = (*RIVALS, *FACTORED)
-# A condition that is not saved: the fingerprint that the same data had in an older folder.
-FORMER_DATA = "former_data"
 
 
-def results(manifest: Saved, rows: Rows, ours: Saved, former: str | None) -> tuple[Saved, Rows]:
+def results(
+    folder: Path, manifest: Saved, rows: Rows, ours: Saved, data: Any
+) -> tuple[Saved, Rows]:
     """Return `experiment.json` and the rows of `results.csv` in format 4.
 
-    `ours` is the command's own manifest. Its flags stand in where none were recorded, so that none
-    is blamed.
+    `ours` is the running command's manifest. Where the folder recorded no flags it gets these, so
+    that no flag is reported as changed. For `compare`, `data` is its `Problem`.
     """
     if manifest["format"] == 1:
         manifest, rows = _from_format_1(manifest, rows, ours["flags"])
     if manifest["format"] == 2 and manifest["command"] != "bench":
-        rows = [{**row, "model": LATE_FILM} if row["model"] == "film" else row for row in rows]
+        rows = [{**row, "model": _LATE_FILM} if row["model"] == "film" else row for row in rows]
     if manifest["format"] == 2 and manifest["command"] == "geo100":
         # It listed the values to try. Each row has those that it used.
         lists = ("context_scales", "learning_rates", "logistic_context_scales", "inverse_penalties")
@@ -46,14 +52,55 @@ def results(manifest: Saved, rows: Rows, ours: Saved, former: str | None) -> tup
         manifest = {**manifest, "options": options}
     if manifest["format"] < 4 and manifest["command"] == "compare":
         rows = [
-            {**row, "model": row["model"] + EARLIER * (row["model"] in _EARLIER_NETWORKS)}
+            {**row, "model": row["model"] + _EARLIER * (row["model"] in _EARLIER_NETWORKS)}
             for row in rows
         ]
         options = {name: value for name, value in manifest["options"].items() if name != "schedule"}
-        if options["data"] == former:
+        if options["data"] == _former_fingerprint(folder, data):
             options["data"] = ours["options"]["data"]
         manifest = {**manifest, "options": options}
-    return {**manifest, "format": 4}, rows
+    return {"history": [], **manifest, "format": 4}, rows
+
+
+def model_kind(name: str) -> str:
+    """Return the kind of a model in `results.csv`, without the ending that `results` adds."""
+    return name.removesuffix(_EARLIER)
+
+
+def network(predict: Network, path: Path, fitted: Any) -> Network:
+    """Give a network of `compare` the present inputs and outputs.
+
+    `fitted` is its `Preprocessing`, as loaded from `path`. Up to format 2 of that file, a network
+    took `[x, context]` and returned logits.
+    """
+    if json.loads(path.read_text("utf-8"))["format"] >= 3:
+        return predict
+
+    def converted(inputs: list[np.ndarray]) -> np.ndarray:
+        outputs = predict(_x_and_context(fitted, inputs))
+        return softmax(outputs, 1) if fitted.classes else outputs
+
+    return converted
+
+
+def _x_and_context(fitted: Any, inputs: list[np.ndarray]) -> list[np.ndarray]:
+    """Regroup the columns of `[numbers, ids]`, less the zeros that each starts with."""
+    numbers, ids = (iter(array.T[1:].astype("float32")) for array in inputs)
+    return [
+        np.column_stack(
+            [next(ids if f.embedded else numbers) for f in side for _ in range(f.width)]
+        )
+        for side in (fitted.x, fitted.context)
+    ]
+
+
+def _former_fingerprint(folder: Path, problem: Any) -> str | None:
+    """Up to format 3, `compare` took the fingerprint of the inputs of the folder's own network."""
+    with contextlib.suppress(OSError, KeyError, ValueError):
+        saved = problem.preprocessing.load(folder / "preprocessing.json", problem.table)
+        fitted = replace(saved, schema=problem.preprocessing.schema)
+        return fingerprint(*_x_and_context(fitted, fitted.inputs(problem.table)), problem.y)
+    return None
 
 
 def surrogate_manifest(folder: Path, manifest: Saved, digest: Callable[[Path], str]) -> Saved:
@@ -69,14 +116,14 @@ def surrogate_manifest(folder: Path, manifest: Saved, digest: Callable[[Path], s
     return {**manifest, "files": files, "axes": names}
 
 
-def run_files(folder: Path, saved_format: int) -> None:
+def run_files(folder: Path, manifest: Saved) -> None:
     """Rename the files of the runs that `results` renames, so that no new run replaces one."""
-    if saved_format < 3:
+    if manifest["format"] < 3:
         for path in folder.glob("runs/film-*.npz"):
-            path.rename(path.with_name(path.name.replace("film", LATE_FILM)))
-    for name in _EARLIER_NETWORKS if saved_format < 4 else ():
+            path.rename(path.with_name(path.name.replace("film", _LATE_FILM)))
+    for name in _EARLIER_NETWORKS if manifest["format"] < 4 else ():
         for path in folder.glob(f"runs/{name}-*.npz"):
-            path.rename(path.with_name(path.name.replace(name, name + EARLIER)))
+            path.rename(path.with_name(path.name.replace(name, name + _EARLIER)))
 
 
 def _from_format_1(manifest: Saved, rows: Rows, flags: Mapping[str, Any]) -> tuple[Saved, Rows]:
@@ -106,7 +153,7 @@ def _add(saved: Saved, **defaults: object) -> None:
 
 
 def _drop_if_off(saved: Saved, name: str) -> None:
-    """A retired setting that was on stays, since today's runs must not join those."""
+    """Keep a retired setting that was on, so that new runs are not mixed with those."""
     if not saved.get(name):
         saved.pop(name, None)
 
@@ -123,8 +170,8 @@ def preprocessing(saved: Saved, sources: Sequence[Table], encoding: str | None) 
 
     Format 1 has no schema, so it is taken from `sources`: the new rows, and any context table.
     """
-    if saved["format"] < 3:
-        saved = {**saved, "by_role": True}
+    # Release 0.4.0 saved this key, which was always false.
+    saved = {name: value for name, value in saved.items() if name != "by_role"}
     if saved["format"] != 1:
         return saved
     features = [*saved["x"], *saved["context"]]

@@ -15,7 +15,7 @@ REQUIRED, OPTIONAL = ("snapshots", "coordinates", "parameters"), ("test", "group
 
 
 class Snapshots(NamedTuple):
-    """With any grid flattened, and the numbers as the file has them."""
+    """The file's arrays, with any grid flattened to a list of points."""
 
     parameters: np.ndarray  # (runs, D)
     values: np.ndarray  # (runs, points, quantities)
@@ -39,14 +39,13 @@ def read(path: Path, needs_points: bool = True) -> Snapshots:
 
 
 def _arrays(path: Path, required: tuple[str, ...]) -> dict[str, np.ndarray]:
-    """Only those that are used, so the file may hold anything else."""
+    """Load only the arrays that are used, so that the file may hold anything else."""
     arrays = {}
     with np.load(path) as file:
         found = {name.lower(): name for name in file}
         if missing := [each for each in required if each not in found]:
-            raise InputError(
-                f"it lacks {' and '.join(missing)}, and has {', '.join(file) or 'none'}"
-            )
+            present = ", ".join(file) or "none"
+            raise InputError(f"it lacks {' and '.join(missing)}, and has {present}")
         wanted = {name: found[name] for name in (*REQUIRED, *OPTIONAL) if name in found}
         entries = [e for e in file.zip.infolist() if Path(e.filename).stem in wanted.values()]
         if sum(entry.file_size for entry in entries) > MOST_BYTES:
@@ -70,21 +69,15 @@ def _shaped(arrays: dict[str, np.ndarray]) -> Snapshots:
             f"parameters must have a row for each of the {len(values)} snapshots, "
             f"but has shape {parameters.shape}"
         )
-    # One set of points for all snapshots or, failing that, one for each.
+    # Try one set of points for all snapshots first, and then one set for each.
     for apart in (0, 1):
         grid = coordinates.shape[apart:-1]
-        fits = (len(values), *grid) == values.shape[: 1 + len(grid)] and values.ndim <= 2 + len(
-            grid
-        )
+        shape = (len(values), *grid)
+        fits = shape in (values.shape, values.shape[:-1])
         if grid and fits and (not apart or len(coordinates) == len(values)):
-            points = math.prod(grid)
-            return Snapshots(
-                parameters,
-                values.reshape(len(values), points, -1),
-                coordinates.reshape(*coordinates.shape[:apart], points, -1),
-                grid,
-                *map(arrays.get, OPTIONAL),
-            )
+            values = values.reshape(len(values), math.prod(grid), -1)
+            coordinates = coordinates.reshape(*coordinates.shape[:apart], math.prod(grid), -1)
+            return Snapshots(parameters, values, coordinates, grid, *map(arrays.get, OPTIONAL))
     raise InputError(
         f"coordinates of shape {coordinates.shape} need snapshots of shape "
         f"{(len(values), *coordinates.shape[:-1])}, with one more axis if there are several "

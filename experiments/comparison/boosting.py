@@ -27,11 +27,8 @@ class Boosting:
 
     def fit(self, seed: int) -> dict[str, float]:
         start = time.perf_counter()
-        y, train, validation = (
-            self.problem.y,
-            self.problem.split.train,
-            self.problem.split.validation,
-        )
+        y, split = self.problem.y, self.problem.split
+        train, validation = split.train, split.validation
         classifies = self.problem.metric == "accuracy"
         if classifies:
             validation = validation[y[validation] >= 0]

@@ -24,18 +24,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_names("--numeric", help="columns to read as numbers, though they look like labels")
     add_names("--missing", help="cells that mean no value, such as Unknown or -999")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
-    add_names(
-        "--decimal-comma", help="columns whose decimal mark is a comma, whatever --decimal says"
-    )
+    add_names("--decimal-comma", help="columns with a decimal comma, whatever --decimal says")
     add("--date-format", type=_date_format, metavar="FORMAT", help="such as %%d/%%m/%%Y")
     add("--encoding", type=flags.encoding, metavar="NAME", help="such as cp1252 (default: UTF-8)")
-    add(
-        "--split",
-        type=_split,
-        metavar="HOW",
-        help="random (default), time:COLUMN to test on the latest rows, or group:COLUMN to test "
-        "on unseen groups",
-    )
+    how = "random (default), time:COLUMN to test on the latest rows, or group:COLUMN on new groups"
+    add("--split", type=_split, metavar="HOW", help=how)
     metric = flags.one_of(["accuracy", "mae"])
     add("--metric", type=metric, help="accuracy or mae (default: as the target suggests)")
     flags.add_common(parser, models=MODELS, runs=3)

@@ -55,7 +55,7 @@ def problem_of(reading: Reading) -> Problem:
     y, classes, center, scale = _target(reading, split)
     context = {*options.context, *reading.joined}
     names = table.columns.drop([options.target, *options.ignore], errors="ignore")
-    unfair = {name: _unfair(name, reading) for name in names}
+    unfair = {name: _why_unfair(name, reading) for name in names}
     kinds = {name: reading.schema[name].kind for name in names if not unfair[name]}
     training = table.iloc[split.train].copy()
     for name in (name for name in kinds if kinds[name] == "category"):
@@ -71,7 +71,7 @@ def problem_of(reading: Reading) -> Problem:
         if not found:
             reason = unfair[name] or "its training values are all alike, or labels that never recur"
             notes.append(f"Did not use {name!r}: {reason}.")
-        notes += [note for feature in found for note in _unknown(feature, table, split)]
+        notes += [note for feature in found for note in _unseen_label_notes(feature, table, split)]
 
     preprocessing = Preprocessing(
         x=[feature for feature in features if feature.column not in context],
@@ -93,7 +93,7 @@ def problem_of(reading: Reading) -> Problem:
     return Problem(table, y, split, preprocessing, notes)
 
 
-def _unfair(name: str, reading: Reading) -> str:
+def _why_unfair(name: str, reading: Reading) -> str:
     """Say why a column would make the comparison unfair, if it would."""
     options, cells = reading.options, reading.table[name]
     if options.split == ("group", name):
@@ -106,8 +106,8 @@ def _unfair(name: str, reading: Reading) -> str:
     return "it only numbers the rows" if counts and cells.iloc[0] % 1 == 0 else ""
 
 
-def _unknown(feature: Feature, table: pd.DataFrame, split: Split) -> list[str]:
-    """Count the held-out rows whose label tells a model nothing."""
+def _unseen_label_notes(feature: Feature, table: pd.DataFrame, split: Split) -> list[str]:
+    """Return a note on the held-out rows whose label training never saw, if there are any."""
     if feature.part or feature.ordered or not feature.categories:
         return []
     held_out = table[feature.column].iloc[np.concatenate([split.validation, split.test])]

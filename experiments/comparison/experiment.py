@@ -1,39 +1,26 @@
 """Train every model, keep each run's scores, and save the best network."""
 
-import contextlib
 import shutil
 import zipfile
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from ..common import migration
 from ..common.errors import InputError
 from ..common.files import read_arrays, replacing
 from ..common.harness import runner
 from ..common.harness.store import RESULTS
-from . import networks, report
+from . import networks, report, settings
 from .boosting import Boosting
 from .data import Problem
-from .preprocessing import Preprocessing
-from .settings import (
-    BOOSTING,
-    EPOCHS,
-    MODEL_FILE,
-    MODELS,
-    NETWORKS,
-    PREPROCESSING_FILE,
-    QUICK_EPOCHS,
-    Options,
-)
+from .settings import BOOSTING, MODEL_FILE, MODELS, NETWORKS, PREPROCESSING_FILE, Options
 from .verdict import Outcome, best
 
 
 def run(options: Options, problem: Problem) -> None:
     """Run what `--out` does not hold yet, then write the report and the best network there."""
-    epochs = options.epochs or (QUICK_EPOCHS if options.quick else EPOCHS)
+    epochs = options.epochs or (settings.QUICK_EPOCHS if options.quick else settings.EPOCHS)
     split, metric = problem.split, problem.metric
     shuffled = np.random.default_rng(options.seed).permutation(split.test)
 
@@ -63,13 +50,14 @@ def run(options: Options, problem: Problem) -> None:
         # Boosting draws next to nothing at random, so more seeds would only repeat it.
         for seed in options.seeds[: 1 if name in BOOSTING else None]
     ]
+    fitted = problem.preprocessing
+    context = [feature.column for feature in fitted.context]
     conditions = {
         "metric": metric,
-        "data": _fingerprint(problem, problem.preprocessing),
-        migration.FORMER_DATA: _former_fingerprint(problem, options.out),
+        "data": runner.fingerprint(*fitted.inputs(problem.table), problem.y, context),
         "split": runner.fingerprint(split.train, split.validation, split.clusters),
     }
-    results = runner.run_grid(options, runs, measure, conditions)
+    results = runner.run_grid(options, runs, measure, conditions, data=problem)
     sound = results[np.isfinite(results[[metric, f"validation_{metric}"]]).all(axis=1)]
     if sound.empty:
         raise InputError(f"every run diverged: look for extreme values in {options.table}")
@@ -81,20 +69,6 @@ def run(options: Options, problem: Problem) -> None:
     diverged = results.drop(sound.index).model.value_counts()
     saved = _save_best_network(problem, outcomes, sound, options.out)
     report.write(options, problem, outcomes, results, diverged, saved)
-
-
-def _fingerprint(problem: Problem, fitted: Preprocessing) -> str:
-    roles = [] if fitted.by_role else [[feature.column for feature in fitted.context]]
-    return runner.fingerprint(*fitted.inputs(problem.table), problem.y, *roles)
-
-
-def _former_fingerprint(problem: Problem, folder: Path) -> str | None:
-    """That of this table in a folder whose network encodes it in an earlier way."""
-    with contextlib.suppress(OSError, KeyError, ValueError):
-        fitted = Preprocessing.load(folder / PREPROCESSING_FILE, problem.table)
-        if fitted.by_role:
-            return _fingerprint(problem, replace(fitted, schema=problem.preprocessing.schema))
-    return None
 
 
 def _run_file(folder: Path, model: str, seed: int) -> Path:

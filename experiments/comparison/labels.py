@@ -65,9 +65,9 @@ def look_up(
         repeated = ", ".join(offered[offered.duplicated()][0])
         raise InputError(f"the context table has more than one row for {repeated!r}")
     positions = offered.get_indexer(wanted)
-    notes = [f"Left out {(~named).sum():,} row(s) of the context table with no key."] * (
-        not named.all()
-    )
+    notes = []
+    if not named.all():
+        notes.append(f"Left out {(~named).sum():,} row(s) of the context table with no key.")
     if count := int((positions < 0).sum()):
         example = ", ".join(wanted[positions.argmin()])
         unmatched = f"{count:,} row(s), such as {example!r}, are not in the context table"

@@ -1,4 +1,4 @@
-"""The networks of a comparison: the estimators' own, with one member, and each way to steer it."""
+"""The estimators' network, with one member, in each of its ways to take the context."""
 
 import functools
 import time
@@ -54,9 +54,8 @@ class Network:
         table = self.table.iloc[rows].copy()
         for feature in self.fitted.context:
             table[feature.column] = self.table[feature.column].array[context_rows]
-        outputs = outputs_of(
-            self.model, network_inputs([*self.fitted.x, *self.fitted.context], table)
-        )
+        features = [*self.fitted.x, *self.fitted.context]
+        outputs = outputs_of(self.model, network_inputs(features, table))
         return np.where(np.isfinite(outputs).all(axis=1), self.fitted.decode(outputs), np.nan)
 
     def save(self, path: Path) -> None:

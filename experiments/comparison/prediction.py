@@ -1,15 +1,16 @@
 """Predict from raw rows with the network that `dynamic-kernels compare` saved."""
 
+import functools
 import os
 import warnings
 from pathlib import Path
 
 import keras
 import pandas as pd
-from scipy.special import softmax
 
 from dynamic_kernels.sklearn.features import warn_of_blanks
 
+from ..common import migration
 from ..common.errors import InputError
 from ..common.tables.reader import Table, find_column, read_rows
 from .labels import blank, look_up
@@ -41,16 +42,18 @@ def predict(
         ValueError: If a column is absent, or a cell cannot be read.
     """
     sources = [rows] if context_table is None else [rows, context_table]
-    fitted = Preprocessing.load(Path(folder, PREPROCESSING_FILE), *sources, encoding=encoding)
+    path = Path(folder, PREPROCESSING_FILE)
+    fitted = Preprocessing.load(path, *sources, encoding=encoding)
     index = rows.index if isinstance(rows, pd.DataFrame) else None
     table = _values(fitted, rows, context_table, encoding or fitted.encoding)
     warn_of_blanks([*fitted.x, *fitted.context], fitted.labelled(table), stacklevel=3)
     model = keras.saving.load_model(Path(folder, MODEL_FILE))
-    outputs = model.predict(fitted.inputs(table), batch_size=4096, verbose=0)
+    network = functools.partial(model.predict, batch_size=4096, verbose=0)
+    outputs = migration.network(network, path, fitted)(fitted.inputs(table))
     if not fitted.classes:
         return pd.DataFrame({fitted.target: fitted.decode(outputs)}, index)
     names = [f"p({name})" for name in fitted.classes]
-    predictions = pd.DataFrame(softmax(outputs, 1) if fitted.by_role else outputs, index, names)
+    predictions = pd.DataFrame(outputs, index, names)
     predictions.insert(0, fitted.target, fitted.typed_classes()[fitted.decode(outputs)])
     return predictions
 

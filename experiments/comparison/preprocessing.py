@@ -1,4 +1,4 @@
-"""All that stands between raw rows and a network, saved beside it as JSON."""
+"""How raw rows become a network's inputs. It is saved beside the network as JSON."""
 
 import contextlib
 import json
@@ -21,10 +21,7 @@ FORMAT = 3
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """A network predicts the probabilities of `classes` or, with none, (target - center) / scale.
-
-    One that was saved `by_role` takes `[x, context]`, and gives logits.
-    """
+    """A network predicts the probabilities of `classes`, or else (target - center) / scale."""
 
     x: list[Feature]
     context: list[Feature]
@@ -36,7 +33,6 @@ class Preprocessing:
     schema: dict[str, Column]
     missing: list[str]
     encoding: str
-    by_role: bool = False
 
     def for_network(self, name: str) -> "Preprocessing":
         return replace(self, context=[]) if name == "x" else self
@@ -60,7 +56,7 @@ class Preprocessing:
         return table
 
     def typed_classes(self) -> np.ndarray:
-        """As booleans or numbers, if that loses nothing of how they were written."""
+        """Return the classes as booleans or numbers, if that keeps how they were written."""
         if {name.lower() for name in self.classes} == {"false", "true"}:
             return np.array([name.lower() == "true" for name in self.classes])
         for kind in (int, float):
@@ -72,11 +68,7 @@ class Preprocessing:
         return np.array(self.classes)
 
     def inputs(self, table: pd.DataFrame) -> list[np.ndarray]:
-        table = self.labelled(table)
-        if not self.by_role:
-            return network_inputs([*self.x, *self.context], table)
-        sides = self.x, self.context
-        return [np.hstack([f.encode(table) for f in side], dtype="float32") for side in sides]
+        return network_inputs([*self.x, *self.context], self.labelled(table))
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         """Turn a network's outputs into positions in `classes`, or into the target's units."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import pandas as pd
 
@@ -116,28 +117,20 @@ def _read(options: Options) -> Reading:
 
 
 def _settle_roles(options: Options, columns: Iterable[str]) -> Options:
+    """Spell each column in the flags as the table does, and refuse roles that conflict."""
     method, split_column = options.split
     target = find_column(options.target, columns)
     split_column = split_column and find_column(split_column, columns)
-    context, ignore, categorical, numeric, keys, commas = (
-        list(dict.fromkeys(find_column(name, columns) for name in getattr(options, flag)))
+    lists: dict[str, Any] = {
+        flag: list(dict.fromkeys(find_column(name, columns) for name in getattr(options, flag)))
         for flag in ("context", "ignore", "categorical", "numeric", "on", "decimal_comma")
-    )
-    for name in (target, *context):
-        if name in ignore:
+    }
+    options = replace(options, target=target, split=(method, split_column), **lists)
+    for name in (target, *options.context):
+        if name in options.ignore:
             raise InputError(f"column {name!r} is in --ignore, but also the target or context")
-    if target in (*context, *keys, split_column):
+    if target in (*options.context, *options.on, split_column):
         raise InputError(f"the target {target!r} cannot also be context, a key or the --split")
-    if both := sorted({*categorical} & {*numeric}):
+    if both := sorted({*options.categorical} & {*options.numeric}):
         raise InputError(f"column {both[0]!r} is in both --categorical and --numeric")
-    return replace(
-        options,
-        target=target,
-        split=(method, split_column),
-        context=context,
-        ignore=ignore,
-        categorical=categorical,
-        numeric=numeric,
-        on=keys,
-        decimal_comma=commas,
-    )
+    return options

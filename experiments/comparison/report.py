@@ -25,9 +25,8 @@ def write(
     fitted, split = problem.preprocessing, problem.split
     judge = Judge(problem.metric, split.clusters)
     label = "accuracy in percent" if fitted.classes else "mean absolute error"
-    report = Report(
-        f"Does context help to predict {fitted.target} in {options.table.name}?", options.out
-    )
+    title = f"Does context help to predict {fitted.target} in {options.table.name}?"
+    report = Report(title, options.out)
     for line in describe(options, problem):
         report.text(line, show=False)  # The command printed these before it trained.
     for name, count in diverged.items():

@@ -17,7 +17,7 @@ from .settings import Options
 
 FEW_VALUES = 20
 FEW_STRAYS = 3
-# By convention two digits mean these years, but most tables mean the century before.
+# By convention a two-digit year falls in this range, but most tables mean a century earlier.
 DOUBTFUL_YEARS = (2040, 2068)
 MIN_YEARS_BETWEEN_CENTURIES = 10
 
@@ -74,7 +74,9 @@ def decide(
             numeric[name] = numbers
             continue
         schema[name], values[name] = Column("category"), cells
-        notes += [f"Read {name!r} as labels: {reason}."] * bool(reason) + _on_labels(name, numbers)
+        notes += [f"Read {name!r} as labels: {reason}."] * bool(reason) + _label_notes(
+            name, numbers
+        )
 
     usual = usual_mark(numeric.values(), separator)
     for name, numbers in numeric.items():
@@ -85,7 +87,7 @@ def decide(
             notes.append(
                 f"Read commas in {name!r} as decimal marks (for lists, use --categorical)."
             )
-        notes += [] if name in options.numeric else _on_day_numbers(values[name])
+        notes += [] if name in options.numeric else _date_notes(values[name])
     return schema, {name: values[name] for name in table}, notes
 
 
@@ -130,7 +132,7 @@ def _padded_code(texts: list[str]) -> str:
     """Return a cell that would be damaged as a number: 007, or more than a float can hold."""
     digits = [text for text in texts if text.isdigit()]
     padded = [text for text in digits if text[0] == "0" and len(text) > 1]
-    # 05 beside 465 is filled up to a least width; a code has one width, or zeros at any width.
+    # 05 beside 465 is a padded number. Codes all have one width, or leading zeros at any width.
     widths = set(map(len, digits)) - {1}
     if padded and (len(widths) == 1 or max(map(len, padded)) > min(widths)):
         return padded[0]
@@ -146,7 +148,7 @@ def _number_column(name: str, numbers: Numbers, decimal: str, forced: bool) -> C
     raise UnclearError(f"column {name!r} has a unit in only some cells, as in {cell!r}", "unit")
 
 
-def _on_day_numbers(values: pd.Series) -> list[str]:
+def _date_notes(values: pd.Series) -> list[str]:
     """Point out dates that only the column's name tells from numbers."""
     if re.search(r"date|day(?!s)", str(values.name).lower()):
         for low, high, advice in _DAY_NUMBERS:
@@ -155,7 +157,7 @@ def _on_day_numbers(values: pd.Series) -> list[str]:
     return []
 
 
-def _on_labels(name: str, numbers: Numbers) -> list[str]:
+def _label_notes(name: str, numbers: Numbers) -> list[str]:
     spellings: dict[str, object] = {}
     notes = {}
     for cell in numbers.distinct:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..common import migration
 from ..common.harness.names import FACTORED
-from ..common.migration import EARLIER
 from ..common.reports.intervals import Interval, over_rows
 from .settings import WITHOUT_CONTEXT
 
@@ -23,8 +23,7 @@ class Outcome:
 
     @property
     def kind(self) -> str:
-        """The name, without the mark of an earlier release's network."""
-        return self.name.removesuffix(EARLIER)
+        return migration.model_kind(self.name)
 
 
 def best(outcomes: Sequence[Outcome], names: Collection[str], metric: str) -> Outcome | None:
@@ -64,10 +63,8 @@ class Judge:
         if ours is None or theirs is None:
             return "None: that takes a model with context and one without, such as x."
         gain = self.gain(ours.test, theirs.test)
-        evidence = (
-            f"{ours.name}, the best model with it, {self._describe(gain)} {theirs.name}, "
-            "the best without"
-        )
+        gap = self._describe(gain)
+        evidence = f"{ours.name}, the best model with it, {gap} {theirs.name}, the best without"
         if gain.high < 0:
             return f"Context does not help here: {evidence}."
         if gain.low <= 0:

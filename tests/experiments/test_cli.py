@@ -2,8 +2,12 @@ import io
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from dynamic_kernels_experiments import cli
 from dynamic_kernels_experiments.cli import main
+
+from .comparison.conftest import make_sales
 
 
 @pytest.mark.parametrize(
@@ -49,6 +53,57 @@ sys.exit(main(["covid"]))
     assert done.returncode == 2, done.stderr
     (message,) = done.stderr.splitlines()
     assert 'pip install "dynamic-kernels[experiments]"' in message
+
+
+@pytest.mark.slow
+def test_compare_and_surrogate_need_only_the_cli_extra(tmp_path):
+    make_sales().to_csv(tmp_path / "sales.csv", index=False)
+    parameters, x = np.linspace(1, 2, 12), np.linspace(0, 1, 9)
+    runs = {
+        "parameters": parameters,
+        "coordinates": x,
+        "snapshots": np.sin(np.outer(parameters, x)),
+    }
+    np.savez(tmp_path / "runs.npz", **runs)
+    script = f"""
+import sys
+sys.modules.update(dict.fromkeys({sorted(cli.EXPERIMENTS_MODULES | cli.RIVALS_MODULES)}))
+from dynamic_kernels_experiments.cli import main
+for line in (
+    "compare --help",
+    "surrogate fit --help",
+    "compare sales.csv --target units --context region --models x,boosting --runs 1 --epochs 1",
+    "surrogate fit runs.npz --steps 0 --out fitted",
+    "surrogate predict fitted --at 1.5 --out predicted",
+):
+    assert main(line.split()) == 0, line
+from dynamic_kernels_experiments.comparison.prediction import predict
+assert len(predict("results/compare-sales", "sales.csv")) == 400
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, cwd=tmp_path
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "error", "ending"),
+    [
+        ("compare t --target y", ModuleNotFoundError(name="rich.table"), '[cli]"'),
+        ("surrogate fit t", ModuleNotFoundError(name="vtkmodules"), '[cli]"'),
+        ("fields", ModuleNotFoundError(name="rich"), '[experiments]"'),
+        ("simulations", ModuleNotFoundError(name="ezyrb"), '[rivals]"'),
+        ("surrogate fit t", KeyboardInterrupt(), "Interrupted."),
+        ("fields", KeyboardInterrupt(), "the same command resumes."),
+    ],
+)
+def test_the_advice_suits_the_command(line, error, ending, monkeypatch, capsys):
+    def fail(options):
+        raise error
+
+    monkeypatch.setattr(cli.COMMANDS[line.split()[0]], "run", fail)
+    assert main(line.split()) != 0
+    assert capsys.readouterr().err.strip().endswith(ending)
 
 
 @pytest.mark.slow

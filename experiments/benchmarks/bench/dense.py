@@ -9,7 +9,7 @@ import dynamic_kernels as dk
 
 from ...common.harness import models
 from .peers import PAPER_SIZE, PEERS, QUICK_SIZE, Size, batches, one_layer
-from .steps import compilers, forward, training_step
+from .steps import Batch, compilers, forward, training_step
 from .timing import Contender, Effort, Row, race
 
 # Untimed steps after the timed ones, each followed by a look at the orthogonality error.
@@ -20,7 +20,11 @@ BEST_RANK, DEFAULT_RANK = 940, 511
 PHOTO_EPOCH = 12_126
 
 
-def _watched(step: Contender, model: keras.Model) -> Contender:
+def _checked_step(
+    model: keras.Model, data: list[Batch], optimizer: keras.Optimizer, xla: bool
+) -> Contender:
+    """A training step that also reports the worst orthogonality error."""
+    step = training_step(model, data, optimizer, xla=xla)
     write_back = step.extras
 
     def worst_error() -> dict[str, float]:
@@ -49,14 +53,14 @@ def _against_dense(size: Size, effort: Effort) -> Iterator[Row]:
         steps = {
             "concat": training_step(concat, data, adam(), xla=xla),
             "stock Adam": training_step(stock, data, adam(), xla=xla),
-            "SVDAdam": _watched(training_step(ours, data, dk.SVDAdam(), xla=xla), ours),
-            "orthogonal=True": _watched(training_step(held, data, adam(), xla=xla), held),
+            "SVDAdam": _checked_step(ours, data, dk.SVDAdam(), xla),
+            "orthogonal=True": _checked_step(held, data, adam(), xla),
         }
         yield from race(f"step, {label}, {size}", steps, effort)
 
 
 def headline(effort: Effort) -> Iterator[Row]:
-    """The paper's layer at two ranks, and one so small that its operations' number counts."""
+    """The paper's layer at two ranks, and one so small that the overhead dominates."""
     if effort.quick:
         yield from _against_dense(QUICK_SIZE, effort)
         return
@@ -103,9 +107,8 @@ def peers(effort: Effort) -> Iterator[Row]:
     models = {name: one_layer(name, size) for name in PEERS}
     passes = {name: forward(model, data[0][0]) for name, model in models.items()}
     yield from race(f"forward, {size}", passes, effort.lighter(4))
-    steps = {
-        name: training_step(model, data, keras.optimizers.Adam()) for name, model in models.items()
-    }
+    adam = keras.optimizers.Adam
+    steps = {name: training_step(model, data, adam()) for name, model in models.items()}
     yield from race(f"step, {size}", steps, effort.lighter(4))
 
 
@@ -128,17 +131,6 @@ def growth(effort: Effort) -> Iterator[Row]:
         for row in race(f"{kind}, from {base}", contenders, effort):
             row.extras = {"operations_ratio": sizes[row.contender].operations / base.operations}
             yield row
-
-
-def wide(effort: Effort) -> Iterator[Row]:
-    """A very wide input, where anything square in N would take gigabytes."""
-    size = Size(3_000 if effort.quick else 30_000, 64, 8, 50, 32)
-    data = batches(size, 8)
-    steps = {
-        name: training_step(one_layer(name, size), data, keras.optimizers.Adam())
-        for name in ("concat", "additive")
-    }
-    yield from race(f"step, {size}", steps, effort.lighter(4))
 
 
 def epoch(effort: Effort) -> Iterator[Row]:

@@ -8,17 +8,19 @@ from typing import Any
 import keras
 import numpy as np
 import pandas as pd
-from sklearn import ensemble, metrics
+from sklearn import metrics
 from sklearn.base import BaseEstimator
 from sklearn.compose import ColumnTransformer
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import TargetEncoder
 
 from dynamic_kernels.sklearn import DynamicClassifier, DynamicRegressor
 
 from ...common.harness.runner import Run, run_grid
+from ..settings import TEST
 from . import public_tables
-from .public_tables import READERS, TEST, TUNED_ON, Table
+from .public_tables import READERS, TUNED_ON, Table
 from .tables import compared
 from .timing import Effort, Row
 
@@ -39,11 +41,7 @@ def estimator(name: str, table: Table, seed: int, quick: bool) -> BaseEstimator:
     encoder = ColumnTransformer(
         [("wide", wide, list(counts.index[counts > MOST_CATEGORIES]))], remainder="passthrough"
     )
-    trees = (
-        ensemble.HistGradientBoostingClassifier
-        if classifies
-        else ensemble.HistGradientBoostingRegressor
-    )
+    trees = HistGradientBoostingClassifier if classifies else HistGradientBoostingRegressor
     np.random.seed(seed)  # the encoder's folds
     return make_pipeline(encoder.set_output(transform="pandas"), trees(random_state=seed))
 

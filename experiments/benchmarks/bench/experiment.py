@@ -18,9 +18,8 @@ from .timing import Effort, Row
 def run(options: Options) -> None:
     # Every contender is traced anew, which TensorFlow would take for a mistake.
     logging.getLogger("tensorflow").setLevel(logging.ERROR)
-    effort = Effort(
-        options.calls or (20 if options.quick else 200), quick=options.quick, options=options
-    )
+    calls = options.calls or (20 if options.quick else 200)
+    effort = Effort(calls, quick=options.quick, options=options)
     usual = ["headline"] if options.quick else [name for name in SUITES if name not in ON_REQUEST]
     backend = keras.backend.backend()
     with ResultStore(options, {"calls": effort.calls}) as store:

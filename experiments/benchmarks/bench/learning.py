@@ -101,17 +101,15 @@ def _compare(
             data = task(seed)
             seconds.append(trainer.fit(*data.part(0, 0.6), schedule, seed))
             scores.append(_score(trainer, *data.part(0.8, 1)))
-        own = np.array(seconds)
         (metric,) = scores[0]
         values = [score[metric] for score in scores]
         extras = {metric: float(np.mean(values)), "deviation": float(np.std(values))}
         if peer is None:
-            peer, peer_values = own, values
+            peer, peer_values = seconds, values
         elif len(values) > 1:
             gap = interval(np.subtract(values, peer_values))
             extras |= {"gap_low": gap.low, "gap_high": gap.high}
-        ratios = (own.sum() / peer.sum(), min(own / peer), max(own / peer))
-        yield Row(case, name, 1000 * own.mean(), *ratios, trainer.parameters, extras)
+        yield Row.timed(case, name, seconds, peer, weights=trainer.parameters, extras=extras)
 
 
 def defaults(effort: Effort) -> Iterator[Row]:

@@ -1,4 +1,4 @@
-"""The paper's step done to the letter, with a kernel per sample, against ours."""
+"""The paper's step exactly as written, with a kernel per sample, against ours."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -65,10 +65,6 @@ def suite(effort: Effort) -> Iterator[Row]:
         np.linalg.norm(actual - wanted) / np.linalg.norm(wanted - before)
         for actual, wanted, before in zip(model.get_weights(), expected, start, strict=True)
     )
-    contenders = {
-        "DynamicDense": Contender(ours.call, ours.weights),
-        "kernel per sample": Contender(
-            literal, ours.weights, lambda: {"difference": float(difference)}
-        ),
-    }
+    theirs = Contender(literal, ours.weights, lambda: {"difference": float(difference)})
+    contenders = {"DynamicDense": Contender(ours.call, ours.weights), "kernel per sample": theirs}
     yield from race(f"the paper's finite step, {size}", contenders, Effort(3, 3, effort.quick))

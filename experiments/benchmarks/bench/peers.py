@@ -1,5 +1,6 @@
 """The sizes at which one layer is timed against its peers, and batches to train it on."""
 
+import functools
 from typing import Any, NamedTuple
 
 import keras
@@ -35,10 +36,8 @@ QUICK_SIZE = Size(256, 256, 32, 64, 32)
 
 
 def one_layer(name: str, size: Size, **dynamic: Any) -> keras.Model:
-    dynamic["rank"] = size.r
-    return models.model_of(
-        lambda x, c: models.layer(name, x, c, size.m, dynamic), (size.n,), size.d
-    )
+    layer = functools.partial(models.layer, name, units=size.m, dynamic=dynamic | {"rank": size.r})
+    return models.model_of(layer, (size.n,), size.d)
 
 
 def batches(size: Size, count: int = 64) -> list[Batch]:

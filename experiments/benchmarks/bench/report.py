@@ -40,14 +40,10 @@ def _table(rows: pd.DataFrame) -> pd.DataFrame:
         "ratio": ratio[0] + " (" + ratio[1] + "–" + ratio[2] + ")",
     }
     patterns = {"weights": "{:,.0f}", "peak_mb": "{:.0f}"}
-    patterns |= {
-        name: "{:.3g}"
-        for name in rows
-        if name not in FIXED_COLUMNS and not name.startswith("ratio")
-    }
-    return pd.DataFrame(
-        table | {name: shown(name, patterns[name]) for name in patterns if name in rows}
-    )
+    extras = [name for name in rows if name not in FIXED_COLUMNS and not name.startswith("ratio")]
+    patterns |= dict.fromkeys(extras, "{:.3g}")
+    table |= {name: shown(name, patterns[name]) for name in patterns if name in rows}
+    return pd.DataFrame(table)
 
 
 def _error_tables(report: Report, rows: pd.DataFrame, title: str) -> None:

@@ -1,15 +1,14 @@
 """The options and the suites."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
-from ...common.harness import options
+from .. import settings
 
 # Each suite's functions, by their place in the `bench` package.
 SUITES = {
     "headline": ["dense.headline", "dense.epoch"],
     "first-step": ["dense.first_step"],
-    "peers": ["dense.peers", "literal.suite", "dense.growth", "dense.wide"],
+    "peers": ["dense.peers", "literal.suite", "dense.growth"],
     "layers": ["layers.suite"],
     "defaults": ["learning.defaults", "learning.updates"],
     "contextual": ["contextual.frontier.suite", "contextual.layer.cases"],
@@ -23,7 +22,6 @@ ON_REQUEST = ("tables", "estimators", "adapters")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(options.Options):
+class Options(settings.Options):
     suites: tuple[str, ...] = ()
     calls: int | None = None
-    data: Path | None = None

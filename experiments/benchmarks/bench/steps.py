@@ -9,6 +9,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from ...common.harness.loops import state_variables
 from .timing import Contender
 
 Batch: TypeAlias = tuple[Any, Any]
@@ -42,10 +43,8 @@ def forward(model: keras.Model, inputs: Any, *, xla: bool = False) -> Contender:
     if keras.backend.backend() == "jax":
         import jax
 
-        state = (
-            [v.value for v in model.trainable_variables],
-            [v.value for v in model.non_trainable_variables],
-        )
+        groups = model.trainable_variables, model.non_trainable_variables
+        state = [[v.value for v in group] for group in groups]
         stateless = jax.jit(lambda state, x: model.stateless_call(*state, x)[0])
         return Contender(lambda: _finish(stateless(state, inputs)), model.count_params())
     run = compiled(lambda x: model(x), xla)
@@ -57,15 +56,10 @@ def forward(model: keras.Model, inputs: Any, *, xla: bool = False) -> Contender:
 
 
 def training_step(
-    model: keras.Model,
-    batches: Sequence[Batch],
-    optimizer: keras.optimizers.Optimizer,
-    *,
-    xla: bool = False,
-    loss: Any = "mse",
+    model: keras.Model, batches: Sequence[Batch], optimizer: keras.Optimizer, *, xla: bool = False
 ) -> Contender:
     """The model's own `train_step`, each call on the next of the `(inputs, targets)` batches."""
-    model.compile(optimizer=optimizer, loss=loss, jit_compile=False)
+    model.compile(optimizer=optimizer, loss="mse", jit_compile=False)
     tensors = keras.tree.map_structure(ops.convert_to_tensor, list(batches))
     stream = itertools.cycle(tensors)
     optimizer.build(model.trainable_variables)
@@ -75,13 +69,7 @@ def training_step(
         return Contender(lambda: _finish(run(next(stream))), model.count_params())
     import jax
 
-    groups = (
-        model.trainable_variables,
-        model.non_trainable_variables,
-        optimizer.variables,
-        model.metrics_variables,
-    )
-    state = tuple([ops.copy(v.value) for v in group] for group in groups)
+    state = tuple([ops.copy(v.value) for v in group] for group in state_variables(model))
     stateless = jax.jit(model.train_step, donate_argnums=0)
 
     def step() -> None:

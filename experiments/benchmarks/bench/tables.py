@@ -19,9 +19,9 @@ from ...common.harness import models
 from ...common.harness.options import Schedule
 from ...common.harness.runner import Run, run_grid
 from ...common.harness.training import Trainer
-from ...common.reports.intervals import interval
+from ..ratios import ratio_interval
+from ..settings import TEST, TRAIN, VALIDATION
 from . import public_tables
-from .public_tables import TEST, TRAIN, VALIDATION
 from .timing import Effort, Row
 
 TABLES = ("bikes", "orange juice", "gas", "schools")
@@ -87,28 +87,25 @@ def network(name: str, table: Table, width: int) -> keras.Model:
 
 def _network_learner(name: str, table: Table, steps: int) -> Learner:
     train = table.part == TRAIN
+    seen, held_out = ([array[rows] for array in table[:3]] for rows in (train, ~train))
     epochs = max(round(steps * BATCH / train.sum()), 1)
 
     @functools.cache
     def trainer() -> Trainer:
         build = functools.partial(network, name, table)
-        width = models.matched_width(build, network("concat", table, WIDTH).count_params())
+        budget = network("concat", table, WIDTH).count_params()
+        width = models.matched_width(lambda width: build(width).count_params(), budget)
         decay = keras.Variable(0.0, trainable=False)
-        return Trainer(
-            lambda: build(width), "mse", lambda: keras.optimizers.Adam(weight_decay=decay)
-        )
+        adam = functools.partial(keras.optimizers.Adam, weight_decay=decay)
+        return Trainer(lambda: build(width), "mse", adam)
 
     def learn(run: Run) -> tuple[np.ndarray, dict[str, float]]:
-        schedule = Schedule(
-            epochs, BATCH, run.settings["rate"], weight_decay=run.settings["penalty"]
-        )
+        rate, penalty = run.settings["rate"], run.settings["penalty"]
+        schedule = Schedule(epochs, BATCH, rate, weight_decay=penalty)
         if run.settings["regime"] != "plain Adam":
             schedule = replace(schedule, decay="cosine")
-        seconds = trainer().fit(
-            [array[train] for array in table[:3]], table.y[train], schedule, run.seed
-        )
-        held_out = trainer().predict([array[~train] for array in table[:3]])
-        return held_out, {"parameters": trainer().parameters, "seconds": seconds}
+        seconds = trainer().fit(seen, table.y[train], schedule, run.seed)
+        return trainer().predict(held_out), {"parameters": trainer().parameters, "seconds": seconds}
 
     return learn
 
@@ -137,11 +134,10 @@ def _final_runs(title: str, table: Table, model: str, effort: Effort) -> Iterato
     """Yield each regime's runs at the setting that was best on validation, with the first seed."""
     steps, seeds = (50, 2) if effort.quick else (STEPS, SEEDS)
     kind = "boosting" if model == "boosting" else "network"
-    learn = (
-        _boosting_learner(table, steps // 5)
-        if model == kind
-        else _network_learner(model, table, steps)
-    )
+    if kind == "boosting":
+        learn = _boosting_learner(table, steps // 5)
+    else:
+        learn = _network_learner(model, table, steps)
     options = replace(effort.options, out=effort.options.out / f"tables-{keras.backend.backend()}")
     held_out = table.part != TRAIN
 
@@ -185,9 +181,8 @@ def compared(
     runs = runs.set_index(["table", "seed"])
     peer = runs[runs.model == against]
     for name, own in runs.groupby("model", sort=False):
-        gap = interval(np.log(own[error] / peer[error]).unstack().mean(skipna=False))
-        ratios = dict(zip(("error_ratio", "error_low", "error_high"), np.exp(gap[:3]), strict=True))
-        extras = {error: own[error].mean(), **ratios, "diverged": gap.diverged}
-        times = own.seconds / peer.seconds
-        speed = own.seconds.sum() / peer.seconds.sum(), times.min(), times.max()
-        yield Row(case, str(name), 1000 * own.seconds.mean(), *speed, own.parameters.mean(), extras)
+        ratio = ratio_interval(own[error], peer[error])
+        columns = ("error_ratio", "error_low", "error_high", "diverged")
+        extras = {error: own[error].mean(), **dict(zip(columns, ratio, strict=True))}
+        seconds = own.seconds.align(peer.seconds, join="inner")
+        yield Row.timed(case, str(name), *seconds, weights=own.parameters.mean(), extras=extras)

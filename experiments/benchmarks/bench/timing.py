@@ -4,8 +4,10 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .memory import peak_megabytes
 from .settings import Options
@@ -50,6 +52,13 @@ class Row:
     extras: Mapping[str, float] = field(default_factory=dict)
     peak_mb: float = math.nan
 
+    @classmethod
+    def timed(cls, case: str, name: str, seconds: ArrayLike, peer: ArrayLike, **rest: Any) -> Self:
+        """Compare the seconds of each repeat with the peer's in the same repeat."""
+        own, ratios = np.mean(np.asarray(seconds)), np.divide(seconds, peer)
+        ratio = own / np.mean(np.asarray(peer))
+        return cls(case, name, 1000 * own, ratio, ratios.min(), ratios.max(), **rest)
+
 
 def race(case: str, contenders: Mapping[str, Contender], effort: Effort) -> list[Row]:
     """Time `effort.calls` calls of each contender. The first is the peer.
@@ -70,17 +79,9 @@ def race(case: str, contenders: Mapping[str, Contender], effort: Effort) -> list
             for _ in range(calls):
                 contender.call()
             seconds[index, repeat] = (time.perf_counter() - start) / calls
-    return [
-        Row(
-            case,
-            name,
-            ms=1000 * float(own.mean()),
-            ratio=float(own.sum() / seconds[0].sum()),
-            ratio_low=float((own / seconds[0]).min()),
-            ratio_high=float((own / seconds[0]).max()),
-            weights=contender.weights,
-            extras=contender.extras(),
-            peak_mb=peak_megabytes(contender.call, min(calls, 3)),
-        )
-        for (name, contender), own in zip(contenders.items(), seconds, strict=True)
-    ]
+    rows = []
+    for (name, contender), own in zip(contenders.items(), seconds, strict=True):
+        row = Row.timed(case, name, own, seconds[0], weights=contender.weights)
+        row.extras, row.peak_mb = contender.extras(), peak_megabytes(contender.call, min(calls, 3))
+        rows.append(row)
+    return rows

@@ -14,11 +14,11 @@ from scipy.io import wavfile
 
 from ...common.errors import InputError
 from ...common.harness.download import locate
+from ..settings import TEST, TRAIN, VALIDATION
 from . import circuit as simulation
 
 CLIP = 11_025
-TRAIN, VALIDATION, TEST = range(3)
-# Of the training inputs. That is about the level of audio that peaks near 1.
+# The training inputs are scaled to this level, which is about that of audio that peaks near 1.
 INPUT_RMS = 0.25
 
 # Where each device's files are on GitHub. The file `<name>.sha256` beside this one lists them.
@@ -48,7 +48,7 @@ class Clips(NamedTuple):
 
 
 def _joined(groups: list[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, bool]]) -> Clips:
-    """From the clips of each setting. The training clips set the input's and the output's scale."""
+    """Join each setting's clips, and scale the inputs and outputs by the training clips."""
     x, y, knobs, part, unseen = zip(*groups, strict=True)
     counts = list(map(len, x))
     clips = Clips(

@@ -20,10 +20,8 @@ _RECIPE = ("STEPS", "STREAMS", "BLOCK", "BLOCKS_IN_A_ROW", "WARM_UP", "SEARCH_DI
 
 def run(options: Options, datasets: Mapping[str, Clips]) -> None:
     options = on_one_core_each(options)
-    conditions = {
-        "steps": options.steps,
-        "recipe_values": {n: getattr(settings, n) for n in _RECIPE},
-    }
+    recipe = {name: getattr(settings, name) for name in _RECIPE}
+    conditions = {"steps": options.steps, "recipe_values": recipe}
     measure = functools.partial(_measure, datasets)
     results = run_grid(options, [], measure, conditions)
     while runs := [

@@ -8,6 +8,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ...common.reports.report import Report
+from ...common.reports.summary import panel_grid
+from ..ratios import geometric_mean, with_range
 from .search import FINAL, SEARCH, standing, validation_error
 from .settings import ADAM, CHECKPOINTS, CONCAT, MODELS, OURS, REAL, RIVALS, SIMULATED, Options
 
@@ -51,19 +53,10 @@ def write(options: Options, results: pd.DataFrame) -> None:
     page.write()
 
 
-def _mean(values: pd.Series) -> float:
-    return float(np.exp(np.log(values.astype(float)).mean()))
-
-
-def _with_range(values: pd.Series, pattern: str) -> str:
-    mean, low, high = (format(each, pattern) for each in (_mean(values), min(values), max(values)))
-    return f"{mean} ({low} to {high})" if len(values) > 1 else mean
-
-
 def _errors(final: pd.DataFrame) -> pd.DataFrame:
     lines = [
         {"dataset": name, "units": units, "settings": settings}
-        | {model: _with_range(own[column], ".3g") for model, own in rows.groupby("model")}
+        | {model: with_range(own[column], ".3g") for model, own in rows.groupby("model")}
         for (name, units), rows in final.groupby(CASE)
         for settings, column in ERRORS.items()
     ]
@@ -79,17 +72,17 @@ def ratios(final: pd.DataFrame) -> pd.DataFrame:
             errors = rows.pivot(index="seed", columns="model", values=column)
             line = {"dataset": name, "units": units, "settings": settings}
             if rivals := [model for model in RIVALS if model in errors]:
-                line[BEST] = errors[rivals].apply(_mean).idxmin()
+                line[BEST] = min(rivals, key=lambda rival: geometric_mean(errors[rival].dropna()))
                 errors[BEST] = errors[line[BEST]]
             for pair in (pair for pair in PAIRS if set(pair) <= set(errors)):
                 if len(ratio := (errors[pair[0]] / errors[pair[1]]).dropna()):
-                    line[" over ".join(pair)] = _with_range(ratio, ".2f")
+                    line[" over ".join(pair)] = with_range(ratio, ".2f")
             lines += [line] * (errors.columns.drop(BEST, errors="ignore").size > 1)
     return pd.DataFrame(lines).fillna("")
 
 
 def matching_width(errors: pd.Series, target: float) -> float:
-    """The first width whose error is as low, read off between the logarithms. NaN if none is."""
+    """Interpolate, on log scales, the first width that reaches `target`. NaN if none does."""
     reached = np.flatnonzero(errors.to_numpy() <= target)
     if not len(reached):
         return math.nan
@@ -98,7 +91,7 @@ def matching_width(errors: pd.Series, target: float) -> float:
 
 
 def _matches(final: pd.DataFrame) -> pd.DataFrame:
-    lines, means = [], final.groupby(["model", *CASE]).test_seen.agg(_mean)
+    lines, means = [], final.groupby(["model", *CASE]).test_seen.agg(geometric_mean)
     for (model, name, units), error in means.items():
         if model == OURS and (CONCAT, name, units) in means and math.isfinite(error):
             rival = means[CONCAT, name]
@@ -118,11 +111,11 @@ def _matches(final: pd.DataFrame) -> pd.DataFrame:
 
 def _mean_curves(final: pd.DataFrame) -> pd.DataFrame:
     """An entry's error at each checkpoint, and the seconds of a whole run."""
-    return final.groupby(ENTRY)[[*CURVE, "seconds"]].agg(_mean)
+    return final.groupby(ENTRY)[[*CURVE, "seconds"]].agg(geometric_mean)
 
 
 def times_to_error(final: pd.DataFrame) -> pd.DataFrame:
-    """To the first checkpoint at which the mean over the seeds is as low."""
+    """Time each model to the first checkpoint at which its mean error matches the baseline's."""
     curves = _mean_curves(final)
     table: dict[tuple[object, ...], dict[str, object]] = {}
     for (*case, model), curve in curves.iterrows():
@@ -147,7 +140,7 @@ def _searches(results: pd.DataFrame) -> pd.DataFrame:
                 | {"steps": last.steps.iloc[0]}
                 | {"rates tried": f"{tried.rate.min():g} to {tried.rate.max():g}"}
                 | {"validation error, short run": f"{best.error:.3g}"}
-                | {"final runs": _with_range(last.error, ".3g")}
+                | {"final runs": with_range(last.error, ".3g")}
                 | {"runs that diverged": f"{np.isinf(rows.error).sum()} of {len(rows)}"}
                 | {"weights": last.parameters.iloc[0], "seconds": f"{last.seconds.median():.0f}"}
             )
@@ -159,11 +152,9 @@ def _curves(final: pd.DataFrame) -> Figure:
     # A width with one model is that of a wider concatenation.
     most = curves.groupby(CASE).size().max()
     cases = [(case, rows) for case, rows in curves.groupby(CASE) if len(rows) >= min(most, 2)]
-    columns = min(len(cases), 2)
-    lines = math.ceil(len(cases) / columns)
-    figure = Figure((5 * columns, 3.2 * lines), layout="constrained")
-    for place, ((name, units), rows) in enumerate(cases, 1):
-        ax = figure.add_subplot(lines, columns, place, yscale="log", title=f"{name}, {units} units")
+    figure, axes = panel_grid(len(cases), 2, (4.5, 3))
+    for ax, ((name, units), rows) in zip(axes, cases, strict=True):
+        ax.set(yscale="log", title=f"{name}, {units} units")
         for (*_, model), curve in rows.iterrows():
             seconds = curve.seconds * np.arange(1, CHECKPOINTS + 1) / CHECKPOINTS
             ax.plot(seconds, curve[CURVE], ".-", color=f"C{MODELS.index(model)}", label=model)

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 from ...common.harness.runner import Run
+from .. import search
+from ..ratios import geometric_mean
 from .settings import FIRST_RATE, MOST_DOUBLINGS, SEARCH_DIVISOR, Options
 
 SEARCH, FINAL = "search", "final"
@@ -45,7 +47,7 @@ def validation_error(rows: pd.DataFrame) -> pd.Series:
 
 
 def mean_error(rows: pd.DataFrame) -> float:
-    return float(np.exp(np.log(validation_error(rows)).mean()))
+    return geometric_mean(validation_error(rows))
 
 
 def standing(final: pd.DataFrame) -> pd.DataFrame:
@@ -64,8 +66,9 @@ def untried(errors: dict[Choice, float]) -> list[Choice]:
     """
 
     def around(best: Choice, offsets: tuple[int, ...]) -> list[Choice]:
-        near = (Choice(best.encoder, best.doublings + offset) for offset in offsets)
-        return [each for each in near if each not in errors and abs(each[1]) <= MOST_DOUBLINGS]
+        tried = {each.doublings for each in errors if each.encoder == best.encoder}
+        near = search.untried(tried, best.doublings, offsets, MOST_DOUBLINGS)
+        return [Choice(best.encoder, doublings) for doublings in near]
 
     plain = min((each for each in errors if not each.encoder), key=errors.__getitem__, default=None)
     if plain is None:
@@ -86,9 +89,8 @@ def next_runs(options: Options, entry: Entry, results: pd.DataFrame) -> list[Run
 
     def run(stage: str, choice: Choice, steps: int, seed: int) -> Run:
         settings = {"dataset": entry.dataset, "units": entry.units, "stage": stage, "steps": steps}
-        return Run(
-            settings | {"encoder": int(choice.encoder), "rate": choice.rate}, entry.model, seed
-        )
+        settings |= {"encoder": int(choice.encoder), "rate": choice.rate}
+        return Run(settings, entry.model, seed)
 
     if not options.quick and (choices := untried(errors)):
         return [run(SEARCH, each, steps // SEARCH_DIVISOR, options.seed) for each in choices]
@@ -105,8 +107,8 @@ def next_runs(options: Options, entry: Entry, results: pd.DataFrame) -> list[Run
 
     best = min(errors, key=errors.__getitem__, default=Choice(False, 0))
     plain = min((each for each in errors if not each.encoder), key=errors.__getitem__, default=best)
-    # A choice that suits only a short run would hand the other models an easy win. So until the
-    # long runs are as good as the short one, the rate is halved for as long as that helps.
+    # A choice may suit only a short run, which would be unfair to this model. So until the long
+    # runs are as good as the short one, the rate is halved for as long as that helps.
     for choice in dict.fromkeys([best, plain]):
         before = math.inf
         while abs(choice.doublings) <= MOST_DOUBLINGS:

@@ -1,9 +1,8 @@
 """The options, the devices, the models and the training recipe."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
-from ...common.harness import options
+from .. import settings
 
 REAL = ("amplifier", "pedal")
 SIMULATED = "circuit"
@@ -34,8 +33,7 @@ CHECKPOINTS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(options.Options):
-    data: Path | None = None
+class Options(settings.Options):
     datasets: tuple[str, ...] = ()
     units: tuple[int, ...] = ()
     steps: int | None = None

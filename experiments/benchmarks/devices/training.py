@@ -12,8 +12,9 @@ import dynamic_kernels as dk
 from dynamic_kernels.surrogate.networks import present_squared_error
 
 from ...common.harness.training import Trainer
+from ..settings import TEST, TRAIN, VALIDATION
 from . import networks
-from .data import TEST, TRAIN, VALIDATION, Clips
+from .data import Clips
 from .settings import ADAM, BLOCK, BLOCKS_IN_A_ROW, CHECKPOINTS, RISING_SHARE, STREAMS, WARM_UP
 
 # The rate changes after this many steps, which are also drawn and run in one go.
@@ -70,7 +71,7 @@ def learn(
     trainer, count = _trainer(plan), math.ceil(steps / STAGE)
     model, found, paused = trainer.model, {}, 0.0
     checkpoints = {round(count * n / CHECKPOINTS): n for n in range(1, CHECKPOINTS + 1) if tested}
-    # One batch of them, since it is scored often.
+    # The checkpoints score just one batch of validation clips, to save time.
     watched = np.random.default_rng(0).permutation(clips.rows(VALIDATION))[:STREAMS]
 
     def rates() -> Iterator[float]:

@@ -1,4 +1,4 @@
-"""What needs no network: `Surrogate`'s Gaussian process, between snapshots or their main modes."""
+"""The rivals with no network: a Gaussian process between the snapshots, or their main modes."""
 
 from collections.abc import Callable
 
@@ -10,16 +10,17 @@ from dynamic_kernels.surrogate.design import distinct, merged
 from dynamic_kernels.surrogate.process import KERNELS, Process, gap_filler
 from dynamic_kernels.surrogate.runs import MOST_RUNS
 
-from .problem import TRAIN, VALIDATION, Problem
+from ..problem import Problem
+from ..settings import TRAIN, VALIDATION
 
-# From the numbers of some snapshots to their fields.
+# Takes the row numbers of some snapshots, and returns their fields.
 Predictor = Callable[[np.ndarray], np.ndarray]
 
 
 def interpolation(problem: Problem, budget: int | None = None) -> tuple[Predictor, int]:
     """Return the predictor, and how many numbers it stores.
 
-    With a `budget` it keeps the modes that fit in so many numbers, or one: that is POD.
+    With a `budget` this is POD: it keeps as many modes as fit in it, and at least one.
     """
     rows = np.sort(np.random.default_rng(0).permutation(problem.rows(TRAIN))[:MOST_RUNS])
     parameters = problem.parameters[:, varies(problem.parameters[rows])].astype("float64")

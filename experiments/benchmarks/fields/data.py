@@ -7,10 +7,13 @@ from pathlib import Path
 import numpy as np
 from scipy.io import loadmat, matlab
 
+from dynamic_kernels._utils.scaling import Range
+
 from ...common.errors import InputError
 from ...common.harness.download import locate
+from ..problem import Problem
+from ..settings import TEST, TRAIN, VALIDATION
 from . import solvers
-from .problem import TEST, TRAIN, VALIDATION, Problem
 
 TIMES = 41
 # Of a row of evenly spaced values, every other one trains, and the rest take turns.
@@ -61,6 +64,7 @@ def _family(name: str) -> Problem:
     values = np.concatenate([solve(*mu, times) for mu, _ in settings])
     parameters = np.array([(t, *mu) for mu, _ in settings for t in times])
     part = np.repeat([part for _, part in settings], TIMES)
+    parameters = Range.of(parameters[part == TRAIN])(parameters)
     pictured = np.flatnonzero(part == TEST)[-TIMES:]
     return Problem.scaled(name, *_periodic(values.shape[1:]), parameters, values, part, pictured)
 
@@ -78,8 +82,8 @@ def _wave(name: str, folder: Path | None) -> Problem:
         u = u[:, :-1]
     values = np.stack([u.real, u.imag], axis=-1) if np.iscomplexobj(u) else u
     part = np.resize(TURNS, len(u))
-    pictured = np.flatnonzero(part == TEST)
-    return Problem.scaled(name, *_periodic(u.shape[1:]), times, values, part, pictured)
+    times = Range.of(times[part == TRAIN])(times)
+    return Problem.scaled(name, *_periodic(u.shape[1:]), times, values, part)
 
 
 def _periodic(grid: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:

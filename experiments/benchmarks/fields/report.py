@@ -15,23 +15,11 @@ from matplotlib.ticker import LogLocator
 from ...common.files import read_arrays
 from ...common.harness.runner import fingerprint
 from ...common.reports import escape
-from ...common.reports.intervals import interval
 from ...common.reports.report import Report
-from .problem import Problem
-from .settings import (
-    CHOSEN_ON,
-    CLASSICAL,
-    EQUAL_TIME,
-    HELD_APART,
-    MODELS,
-    NETWORKS,
-    OURS,
-    PICTURED_VIEW,
-    PROBLEMS,
-    RIVALS,
-    VIEWS,
-    Options,
-)
+from ..problem import Problem
+from ..ratios import geometric_mean, ratio_interval
+from . import settings
+from .settings import CLASSICAL, MODELS, NETWORKS, OURS, PICTURED_VIEW, PROBLEMS, VIEWS, Options
 
 
 def picture_path(out: Path, problem: str, view: str, model: str) -> Path:
@@ -53,7 +41,7 @@ def write(options: Options, problems: Sequence[Problem], results: pd.DataFrame) 
     for view in views:
         page.table(f"Error at {view}", _errors(results[results.view == view]))
     page.table("Error without a network", _errors(results[results.model.isin(CLASSICAL)]))
-    networks = results[results.model.isin(NETWORKS) & (results.view != EQUAL_TIME)]
+    networks = results[results.model.isin(NETWORKS) & (results.view != settings.EQUAL_TIME)]
     if len(networks):
         page.figure("costs", _costs(networks), "Error against time per point, and against weights")
     for index, problem in enumerate(problems if views else ()):
@@ -64,14 +52,9 @@ def write(options: Options, problems: Sequence[Problem], results: pd.DataFrame) 
     page.write()
 
 
-def _mean(values: pd.Series) -> float:
-    """Geometric. It is NaN if any run diverged."""
-    return float(np.exp(np.log(values.to_numpy(float)).mean()))
-
-
 def _groups(results: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
     yield "all", results
-    halves = {"chosen on": CHOSEN_ON, "held apart": HELD_APART}
+    halves = {"chosen on": settings.CHOSEN_ON, "held apart": settings.HELD_APART}
     parts = {name: results[results.problem.isin(names)] for name, names in halves.items()}
     if all(map(len, parts.values())):
         yield from parts.items()
@@ -81,14 +64,9 @@ def _ratios(results: pd.DataFrame) -> pd.DataFrame:
     table = []
     for view in VIEWS:
         for group, rows in _groups(results[results.view == view]):
-            logs = np.log(rows.set_index(["model", "problem", "seed"]).error.astype(float))
-            present = set(rows.model)
-            cells = {}
-            for rival in (name for name in RIVALS if {name, OURS} <= present):
-                ours, theirs = logs[OURS].align(logs[rival], join="inner")
-                gap = interval((ours - theirs).groupby("seed").mean(skipna=False))
-                mean, low, high = np.exp(gap[:3])
-                cells[rival] = gap._replace(mean=mean, low=low, high=high).format(2)
+            errors = rows.set_index(["model", "problem", "seed"]).error
+            rivals = [name for name in settings.RIVALS if {name, OURS} <= set(rows.model)]
+            cells = {name: ratio_interval(errors[OURS], errors[name]).format(2) for name in rivals}
             if cells:
                 table.append({"view": view, "problems": group, **cells})
     return pd.DataFrame(table).fillna("")
@@ -96,7 +74,7 @@ def _ratios(results: pd.DataFrame) -> pd.DataFrame:
 
 def _errors(rows: pd.DataFrame) -> pd.DataFrame:
     def line(label: str, own: pd.DataFrame, column: str, form: str) -> dict[str, str]:
-        means = own.groupby("model")[column].agg(_mean)
+        means = own.groupby("model")[column].agg(geometric_mean)
         cells = {name: format(means[name], form) for name in MODELS if name in means}
         return {"problem": label, **{k: v.replace("nan", "diverged") for k, v in cells.items()}}
 
@@ -120,7 +98,9 @@ def _costs(results: pd.DataFrame) -> Figure:
     labels = {"time_per_point": "time per point, over that at width 16", "parameters": "weights"}
     for ax, (cost, label) in zip(figure.subplots(1, 2, sharey=True), labels.items(), strict=True):
         for colour, model in enumerate(NETWORKS):
-            own = results[results.model == model].groupby("view")[[cost, "error"]].agg(_mean)
+            own = (
+                results[results.model == model].groupby("view")[[cost, "error"]].agg(geometric_mean)
+            )
             if len(own):
                 own = own.sort_values(cost)
                 style = {"color": f"C{colour}", "linewidth": 3 if model == OURS else 1}
@@ -147,12 +127,8 @@ def error_maps(out: Path, problem: Problem, view: str) -> Figure:
     figure = Figure((1 + 2 * (1 + len(gaps)), 2.4), layout="constrained")
     first, *others = figure.subplots(1, 1 + len(gaps), squeeze=False)[0]
     truth = problem.values[problem.pictured, :, 0]
-    _draw(
-        first,
-        problem,
-        truth,
-        ScalarMappable(Normalize(np.nanmin(truth), np.nanmax(truth)), "viridis"),
-    )
+    whole_range = Normalize(np.nanmin(truth), np.nanmax(truth))
+    _draw(first, problem, truth, ScalarMappable(whole_range, "viridis"))
     first.set_title(escape.mathtext(problem.name), fontsize=10)
     if gaps:
         limit = np.quantile(np.abs(np.nan_to_num(list(gaps.values()))), 0.995)
@@ -165,7 +141,7 @@ def error_maps(out: Path, problem: Problem, view: str) -> Figure:
 
 
 def _draw(ax: Axes, problem: Problem, values: np.ndarray, scale: ScalarMappable) -> None:
-    """Snapshots of one axis go above each other. Any other is seen along its first two axes."""
+    """Stack the snapshots of a field with one axis. Of any other, draw the first two axes."""
     coordinates = problem.coordinates
     colours: dict[str, Any] = {"norm": scale.norm, "cmap": scale.cmap}
     if coordinates.shape[1] == 1:

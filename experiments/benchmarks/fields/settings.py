@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...common.harness import options
+from .. import settings
+from ..settings import Recipe
 
 # The recipe of `DynamicMLP` was chosen on the first four alone.
 CHOSEN_ON = ("convection", "vlasov", "kdv", "kuramoto")
@@ -21,31 +22,15 @@ EQUAL_WEIGHTS, EQUAL_TIME, UNEQUAL = "equal weights", "equal time", "unequal"
 VIEWS = (*WIDTH_VIEWS, EQUAL_WEIGHTS, EQUAL_TIME)
 PICTURED_VIEW = "width 16"
 
-HIDDEN_LAYERS = 3
 # The dynamic network whose weights every model gets at equal weights.
 LEAN_WIDTH, LEAN_RANK = 32, 8
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """How every network is trained. A step takes `points` of each of `snapshots`."""
-
-    steps: int = 5000
-    seconds: float = 3.0  # in place of the steps, at equal time
-    snapshots: int = 16
-    points: int = 64
-    first_rate: float = 0.008
-    most_doublings: int = 6
-    beta_2: float = 0.99
-    warm_up: float = 0.05
-
-
 @dataclass(frozen=True, kw_only=True)
-class Options(options.Options):
+class Options(settings.Options):
     data_flags = ("file",)
 
     file: Path | None = None
-    data: Path | None = None
     problems: tuple[str, ...] = ()
     views: tuple[str, ...] = ()
     steps: int | None = None

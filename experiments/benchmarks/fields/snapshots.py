@@ -11,9 +11,10 @@ from dynamic_kernels.surrogate.faults import without_marks
 
 from ...common import snapshots
 from ...common.errors import InputError, naming, refusing
-from .problem import TEST, TRAIN, VALIDATION, Problem
+from ..problem import Problem
+from ..settings import TEST, TRAIN, VALIDATION
 
-LEAST_SETTINGS = 8
+MIN_SETTINGS = 8
 
 
 def read(path: Path) -> Problem:
@@ -37,6 +38,7 @@ def _problem(name: str, found: snapshots.Snapshots) -> Problem:
     test = np.flatnonzero(part == TEST)
     in_order = test[np.lexsort(parameters[test].T[::-1])]
     features = Range.of_points(coordinates)(coordinates)
+    parameters = Range.of(parameters[part == TRAIN])(parameters)
     return Problem.scaled(name, coordinates, features, parameters, values, part, in_order)
 
 
@@ -59,8 +61,8 @@ def _split(parameters: np.ndarray, test: np.ndarray | None) -> np.ndarray:
         if (part[which[test == 0]] == TEST).any():
             raise InputError("a test snapshot has the same parameters as one that is not in test")
     free = np.flatnonzero(part == TRAIN)
-    if len(free) < LEAST_SETTINGS:
-        raise InputError(f"parameters needs {LEAST_SETTINGS} different rows, but has {len(free)}")
+    if len(free) < MIN_SETTINGS:
+        raise InputError(f"parameters needs {MIN_SETTINGS} different rows, but has {len(free)}")
     # Those at the edge of the range come last, since they would test extrapolation.
     free = np.random.default_rng(0).permutation(free)
     edges = (settings[free] == settings[free].min(0)) | (settings[free] == settings[free].max(0))

@@ -37,7 +37,7 @@ def _radial(z: np.ndarray, coefficients: np.ndarray) -> Iterator[Candidate]:
 
 
 def _gaussian(z: np.ndarray, coefficients: np.ndarray) -> Iterator[Candidate]:
-    """A length per parameter and the noise, by marginal likelihood on the leading modes."""
+    """Fit the noise and a length per parameter, by marginal likelihood on the leading modes."""
     counts = {min(_rank(coefficients, dropped), MOST_FITTED) for dropped in (1e-2, 1e-4, 0)}
     for nu, count in itertools.product(SMOOTHNESS, sorted(counts)):
         matern = kernels.Matern(np.ones(z.shape[1]), (1e-3, 1e4), nu=nu)
@@ -89,7 +89,7 @@ def predict(kind: str, logs: bool, runs: Runs, queries: np.ndarray) -> tuple[np.
             errors += np.nan_to_num(np.cumsum(change.sum(axis=0))[last], nan=math.inf)
         return errors.min(), DROPPED[errors.argmin()]
 
-    with warnings.catch_warnings(action="ignore"):  # of the many candidates that fit badly
+    with warnings.catch_warnings(action="ignore"):  # many candidates fit badly, and warn
         candidates = (_radial if kind == "rbf" else _gaussian)(z, coefficients)
         (_, dropped), (label, make) = min(
             ((validated(c), c) for c in candidates), key=lambda x: x[0]

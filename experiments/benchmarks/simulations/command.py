@@ -1,22 +1,16 @@
 """Compare `dk.Surrogate` with POD and a DeepONet, on six public sets of simulation runs."""
 
 import argparse
-import os
-from pathlib import Path
 
-from ...common.harness.flags import add_common, list_of, one_of, whole
+from ...common.harness.flags import list_of, one_of
+from ..settings import add_flags
 from .settings import DATASETS, FEW, MODELS, PICTURED, SIZES, Options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add_common(parser, models=MODELS, runs=3, epochs=False)
-    datasets, sizes = list_of(one_of(DATASETS)), list_of(one_of(SIZES))
-    add("--datasets", type=datasets, metavar="A,B", help=f"of {', '.join(DATASETS)} (default: all)")
-    add("--sizes", type=sizes, metavar="A,B", help=f"whole, or few for {FEW} runs (default: both)")
-    add("--data", type=Path, metavar="DIR", help="folder with the files (default: download them)")
-    jobs = whole(1, os.cpu_count() or 1)
-    add("--jobs", type=jobs, metavar="N", help="train in N processes, on the CPU")
+    add_flags(parser, MODELS, datasets=DATASETS)
+    about = f"whole, or few for {FEW} runs (default: both)"
+    parser.add_argument("--sizes", type=list_of(one_of(SIZES)), metavar="A,B", help=about)
 
 
 def run(options: Options) -> None:

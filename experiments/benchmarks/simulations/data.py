@@ -39,7 +39,7 @@ _WHEEL_HASH = "23d516018b5257b328702dd33871b637bf98cb2432cb03da41bf773768410f78"
 
 
 class Runs(NamedTuple):
-    """In the order of `Surrogate.fit`'s arguments."""
+    """A set of runs, with its fields in the order of `Surrogate.fit`'s arguments."""
 
     parameters: np.ndarray  # (runs, D)
     snapshots: np.ndarray  # (runs, points, quantities)
@@ -71,7 +71,7 @@ def _rotor(folder: Path | None) -> Runs:
 
 def _holed(folder: Path | None) -> Runs:
     (path,) = locate(folder, {"holed_poisson.pt": _HOLED}, "runs").values()
-    # The tensors' raw numbers, which spares unpickling the file.
+    # Reading the tensors' raw numbers avoids unpickling the file.
     with zipfile.ZipFile(path) as archive:
         x, y, mu, u = (
             np.frombuffer(archive.read(f"holed_poisson/data/{n}"), "<f4") for n in "0145"
@@ -110,7 +110,7 @@ READERS = {
 
 
 def split(name: str, count: int, few: bool, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """The runs to train on, and a fifth to test on that no seed changes."""
+    """Return the runs to train on, and the fifth to test on, which is the same for all seeds."""
     # The rotor's authors have their own test runs, which come last.
     order = (
         np.arange(count)[::-1] if name == "rotor" else np.random.default_rng(0).permutation(count)

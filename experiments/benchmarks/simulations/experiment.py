@@ -1,6 +1,5 @@
 """Every model on every data set, whole and with few runs."""
 
-import dataclasses
 import time
 import warnings
 from collections.abc import Mapping
@@ -9,23 +8,23 @@ from typing import Any
 import numpy as np
 
 import dynamic_kernels as dk
+from dynamic_kernels._utils.scaling import Standard
 from dynamic_kernels.surrogate import surrogate
+from dynamic_kernels.surrogate.networks import WIDTH, Networks
 
-from ...common.files import replacing
+from ...common.files import save_array
 from ...common.harness.runner import Run, on_one_core_each, run_grid
-from . import classical, networks, report
+from .. import training
+from ..networks import Plan
+from ..problem import Problem
+from ..search import best_rate
+from ..settings import TEST, TRAIN, Recipe
+from . import classical, report, settings
 from .data import Runs, error, split
-from .settings import (
-    MODELS,
-    NETWORKS,
-    PICTURED,
-    QUICK_MODELS,
-    QUICK_STEPS,
-    SIZES,
-    STEPS,
-    SURROGATES,
-    Options,
-)
+from .settings import MODELS, NETWORKS, PICTURED, QUICK_MODELS, QUICK_STEPS, SIZES, STEPS, Options
+
+# A model's predictions for the test runs, and its further columns of `results.csv`.
+Prediction = tuple[np.ndarray, dict[str, Any]]
 
 
 def run(options: Options, datasets: Mapping[str, Runs]) -> None:
@@ -38,54 +37,102 @@ def run(options: Options, datasets: Mapping[str, Runs]) -> None:
         for seed in options.seeds
     ]
     contest = Contest(options, datasets)
-    conditions = {"steps": contest.steps, "surrogate_steps": contest.surrogate_steps}
+    conditions = {"steps": contest.recipe.steps, "surrogate_steps": contest.surrogate_steps}
     results = run_grid(options, runs, contest, conditions, lambda run: (run.model, run.settings))
     report.write(options, datasets, results)
 
 
-@dataclasses.dataclass
-class Contest:
-    options: Options
-    datasets: Mapping[str, Runs]
+def _concatenating(
+    members: int, sizes: tuple[int, int, int], random: np.random.Generator
+) -> Networks:
+    # They are wider, so that their kernels have as many weights as the dynamic ones with factors.
+    first, *others = Networks.start(members, sizes, random, width=WIDTH * 5 // 4).layers
+    later = [{"kernel": each["kernel"], "bias": each["bias"][:, -1:]} for each in others]
+    return Networks([{"kernel": first["kernel"], "bias": first["bias"]}, *later])
 
-    def __post_init__(self) -> None:
-        usual = STEPS, surrogate.STEPS
-        self.steps, self.surrogate_steps = (QUICK_STEPS,) * 2 if self.options.quick else usual
-        # What the seeds of one model on one case share.
-        self.kept: dict[object, Any] = {}
+
+class WithConcatenation(dk.Surrogate):
+    """The same surrogate, but its networks take the parameters only beside the coordinates."""
+
+    _start = _concatenating
+
+
+def _problem(form: str, train: Runs, test: Runs) -> Problem:
+    """Scale by the training runs. `DynamicMLP` takes the parameters in their own units."""
+    parameters, snapshots, coordinates = map(np.concatenate, zip(train, test, strict=True))
+    if train.coordinates.ndim == 2:
+        coordinates = train.coordinates
+    if form != "dynamic":
+        parameters = Standard.of(train.parameters)(parameters)
+    features = Standard.of(train.coordinates)(coordinates)
+    part = np.repeat([TRAIN, TEST], [len(train.parameters), len(test.parameters)])
+    return Problem.scaled("", coordinates, features, parameters, snapshots, part)
+
+
+def _tuned(
+    plan: Plan, problem: Problem, recipe: Recipe, seed: int
+) -> tuple[training.Learner, float]:
+    """Return a learner, and the rate at which it does best on an eighth of the training runs."""
+    learner = training.Learner(plan, recipe)
+    rows = np.random.default_rng(0).permutation(problem.rows(TRAIN))
+    held, seen = np.split(rows, [max(len(rows) // 8, 3)])
+
+    def held_out_error(rate: float) -> float:
+        learner.learn(problem, seen, rate, seed)
+        return np.std(learner.predict(problem, held) - problem.values[held])
+
+    return learner, best_rate(held_out_error, recipe.first_rate, recipe.most_doublings)
+
+
+class Contest:
+    """Measures runs. It keeps what the seeds of one model on one case can share."""
+
+    def __init__(self, options: Options, datasets: Mapping[str, Runs]) -> None:
+        self.options, self.datasets = options, datasets
+        self.recipe = Recipe(QUICK_STEPS if options.quick else STEPS)
+        self.surrogate_steps = QUICK_STEPS if options.quick else surrogate.STEPS
+        self.current: object = None
+        self.shared: Any = None
 
     def __call__(self, run: Run) -> dict[str, Any]:
         name, size = case = run.settings["dataset"], run.settings["size"]
         whole = self.datasets[name]
         train, test = map(whole.take, split(name, len(whole.parameters), size == "few", run.seed))
-        key, start = (run.model, case), time.perf_counter()
-        found: dict[str, Any] = {}
-        self.kept = {key: self.kept[key]} if key in self.kept else {}
-        if run.model in SURROGATES:
+        if self.current != (run.model, case):
+            self.current, self.shared = (run.model, case), None
+        start = time.perf_counter()
+        if run.model in settings.SURROGATES:
             predicted, found = self._surrogate(run, train, test)
-        elif run.model == "deeponet":
-            deeponet = self.kept.setdefault(key, networks.DeepONet(self.steps))
-            predicted, found = (
-                deeponet(train, test, run.seed),
-                {"choice": f"rate {deeponet.rate:g}"},
-            )
         elif run.model in NETWORKS:
-            predicted = networks.plain_fit(run.model, train, test, self.steps, run.seed)
+            predicted, found = self._network(run, train, test)
         else:
             # On a whole set, every seed has the same runs.
-            if size == "few" or key not in self.kept:
+            if size == "few" or self.shared is None:
                 kind, logs = run.model.split("_")[1], run.model.endswith("_log")
-                self.kept[key] = classical.predict(kind, logs, train, test.parameters)
-            predicted, found = self.kept[key][0], {"choice": self.kept[key][1]}
+                self.shared = classical.predict(kind, logs, train, test.parameters)
+            predicted, found = self.shared[0], {"choice": self.shared[1]}
         if case == PICTURED and run.seed == self.options.seed:
-            with replacing(report.picture_path(self.options.out, run.model)) as partial:
-                np.save(partial, predicted[..., 0].astype("float32"))
+            save_array(report.picture_path(self.options.out, run.model), predicted[..., 0])
         seconds = round(time.perf_counter() - start, 1)
         measured = {"error": error(predicted, test.snapshots), "seconds": seconds}
         return {**measured, "runs": len(train.parameters), **found}
 
-    def _surrogate(self, run: Run, train: Runs, test: Runs) -> tuple[np.ndarray, dict[str, Any]]:
-        kind = networks.WithConcatenation if run.model == "surrogate_concat" else dk.Surrogate
+    def _network(self, run: Run, train: Runs, test: Runs) -> Prediction:
+        form, width, depth = NETWORKS[run.model]
+        problem = _problem(form, train, test)
+        plan = Plan(form, problem.sizes, width, depth=depth)
+        if run.model in settings.TUNED:
+            learner, rate = self.shared = self.shared or _tuned(
+                plan, problem, self.recipe, run.seed
+            )
+            learner.learn(problem, problem.rows(TRAIN), rate, run.seed)
+            model, found = learner.trainer.model, {"choice": f"rate {rate:g}"}
+        else:
+            model, found = training.plain_fit(plan, problem, self.recipe, run.seed), {}
+        return problem.scaling.undo(training.predict(model, problem, problem.rows(TEST))), found
+
+    def _surrogate(self, run: Run, train: Runs, test: Runs) -> Prediction:
+        kind = WithConcatenation if run.model == "surrogate_concat" else dk.Surrogate
         steps = 0 if run.model == "surrogate_classical" else self.surrogate_steps
         model = kind(run.seed, steps=steps, verbose=False).fit(*train)
         with warnings.catch_warnings(action="ignore", category=surrogate.FarFromRunsWarning):

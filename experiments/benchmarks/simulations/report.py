@@ -9,20 +9,10 @@ from matplotlib.figure import Figure
 
 from ...common.files import read_arrays
 from ...common.reports.report import Report
+from ..ratios import geometric_mean, with_range
+from . import settings
 from .data import Runs, split
-from .settings import (
-    CHOSEN_ON,
-    CLASSICAL,
-    DATASETS,
-    FEW,
-    HELD_APART,
-    MODELS,
-    OURS,
-    PICTURED,
-    SIZES,
-    WITH_LOGARITHMS,
-    Options,
-)
+from .settings import CLASSICAL, DATASETS, FEW, MODELS, OURS, PICTURED, SIZES, Options
 
 CASE = ["dataset", "size"]
 BEST, BEST_WITH_LOGARITHMS = "the better classical rival", "the best, with logarithms too"
@@ -34,7 +24,9 @@ PAIRS = (
     ("surrogate_concat", BEST),
     (OURS, "surrogate_concat"),
     ("dynamic_mlp", "concat"),
+    ("dynamic_mlp_tuned", "concat_tuned"),
 )
+GROUPS = {"all": DATASETS, "chosen on": settings.CHOSEN_ON, "held apart": settings.HELD_APART}
 
 
 def picture_path(out: Path, model: str) -> Path:
@@ -56,7 +48,9 @@ def write(options: Options, datasets: Mapping[str, Runs], results: pd.DataFrame)
         table.insert(0, "ratio", (errors[OURS] / errors[BEST]).map("{:.2f}".format))
     page.table("Error by case", table.replace("nan", "").reset_index())
     if OURS in errors:
-        page.table("The surrogate's error bars and time", _trust(results[results.model == OURS]))
+        page.table(
+            "The surrogate's error bars and time", _error_bars(results[results.model == OURS])
+        )
     drawn = [name for name in (OURS, *CLASSICAL) if picture_path(options.out, name).exists()]
     if PICTURED[0] in datasets and OURS in drawn and len(drawn) > 1:
         rival = errors.loc[PICTURED, drawn[1:]].idxmin()
@@ -65,10 +59,11 @@ def write(options: Options, datasets: Mapping[str, Runs], results: pd.DataFrame)
 
 
 def _log_errors(results: pd.DataFrame) -> pd.DataFrame:
-    """A row per case and seed, and a column per model. The better rival is so over all seeds."""
+    """Return a row per case and seed. Each case's better rival is chosen over all its seeds."""
     logs = np.log(results.pivot(index=[*CASE, "seed"], columns="model", values="error"))
     logs = logs.reindex(sorted(logs.index, key=lambda k: (DATASETS.index(k[0]), SIZES.index(k[1]))))
-    for name, rivals in ((BEST, CLASSICAL), (BEST_WITH_LOGARITHMS, CLASSICAL + WITH_LOGARITHMS)):
+    every_pod = CLASSICAL + settings.WITH_LOGARITHMS
+    for name, rivals in ((BEST, CLASSICAL), (BEST_WITH_LOGARITHMS, every_pod)):
         if set(rivals) <= set(logs):
             own = logs[list(rivals)]
             means = own.groupby(CASE).transform("mean")
@@ -80,23 +75,20 @@ def ratios(logs: pd.DataFrame) -> pd.DataFrame:
     table = []
     for model, rival in (pair for pair in PAIRS if set(pair) <= set(logs)):
         gaps, cells = (logs[model] - logs[rival]).dropna(), {}
-        for half, names in (
-            ("all", DATASETS),
-            ("chosen on", CHOSEN_ON),
-            ("held apart", HELD_APART),
-        ):
+        for group, names in GROUPS.items():
             if len(own := gaps[gaps.index.isin(names, "dataset")]):
-                low, high = np.exp(own.groupby("seed").mean().agg(["min", "max"]))
-                cells[half] = f"{np.exp(own.mean()):.2f} ({low:.2f} to {high:.2f})"
-        worst = np.exp(gaps.groupby(CASE).mean().max())
-        table.append({"model": model, "rival": rival, **cells, "worst case": f"{worst:.2f}"})
+                cells[group] = with_range(np.exp(own.groupby("seed").mean()), ".2f")
+        by_case = np.exp(gaps.groupby(CASE).mean())
+        cells["worst case"] = f"{by_case.max():.2f}"
+        cells["cases lost"] = f"{(by_case > 1).sum()} of {len(by_case)}"
+        table.append({"model": model, "rival": rival, **cells})
     return pd.DataFrame(table).fillna("")
 
 
-def _trust(rows: pd.DataFrame) -> pd.DataFrame:
+def _error_bars(rows: pd.DataFrame) -> pd.DataFrame:
     def line(own: pd.DataFrame) -> pd.Series:
-        within, ratio = own.coverage, np.exp(np.log(own.validation_error / own.error).mean())
-        low, mean, high = within.agg(["min", "mean", "max"])
+        ratio = geometric_mean(own.validation_error / own.error)
+        low, mean, high = own.coverage.agg(["min", "mean", "max"])
         cells = {
             "% within two deviations": f"{mean:.1f} ({low:.1f} to {high:.1f})",
             "validated error over test error": f"{ratio:.2f}",
@@ -108,7 +100,7 @@ def _trust(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _shock(out: Path, runs: Runs, rival: str) -> Figure:
-    """The test run at which the rival's error is the median, so that the picture is typical."""
+    """Draw the test run with the rival's median error, so that the picture is typical."""
     test = runs.take(split(PICTURED[0], len(runs.parameters), True, 0)[1])
     ours, theirs = (read_arrays(picture_path(out, n), "delete it")[n] for n in (OURS, rival))
     truth = test.snapshots[..., 0]

@@ -82,8 +82,5 @@ def add_training(parser: argparse.ArgumentParser, *, validation: bool = True) ->
     if validation:
         add("--validation", action="store_true", help="score on part of the training set, to tune")
     add("--mixed-precision", action="store_true", help="float16 on a GPU, or bfloat16 on a CPU")
-    add(
-        "--strategy",
-        choices=["mirrored", "multi-worker"],
-        help="split each batch over this machine's GPUs, or over the machines in TF_CONFIG",
-    )
+    about = "split each batch over this machine's GPUs, or over the machines in TF_CONFIG"
+    add("--strategy", choices=["mirrored", "multi-worker"], help=about)

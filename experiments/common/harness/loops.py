@@ -20,6 +20,12 @@ def over_chunk(model: keras.Model, jit_compile: bool) -> Loop:
     return _jax_loop(model) if keras.backend.backend() == "jax" else _eager_loop(model)
 
 
+def state_variables(model: keras.Model) -> list[list[keras.Variable]]:
+    """Return the groups of variables that `train_step` takes as its state on JAX."""
+    own = [model.trainable_variables, model.non_trainable_variables]
+    return [*own, model.optimizer.variables, model.metrics_variables]
+
+
 def _eager_loop(model: keras.Model) -> Loop:
     def loop(arrays: list[np.ndarray], steps: int) -> None:
         tensors = [ops.convert_to_tensor(array[:steps]) for array in arrays]
@@ -41,12 +47,7 @@ def _jax_loop(model: keras.Model) -> Loop:
         return jax.lax.fori_loop(0, steps, body, state)
 
     def loop(arrays: list[np.ndarray], steps: int) -> None:
-        groups = (
-            model.trainable_variables,
-            model.non_trainable_variables,
-            model.optimizer.variables,
-            model.metrics_variables,
-        )
+        groups = state_variables(model)
         state = tuple([variable.value for variable in group] for group in groups)
         for group, values in zip(groups, run(state, arrays, steps), strict=True):
             for variable, value in zip(group, values, strict=True):

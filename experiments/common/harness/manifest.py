@@ -1,8 +1,11 @@
 """`experiment.json` says how a folder's results were made, so that unlike ones never mix."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
 
 from .options import Options
 
@@ -11,6 +14,16 @@ FORMAT = 4
 RESULT_FLAGS = ("recipe", "epochs", "quick", "validation", "mixed_precision")
 
 Manifest = dict[str, Any]
+
+
+def fingerprint(*arrays: Any) -> str:
+    """Return a short digest of arrays, lists or data frames, for `run_grid`'s conditions."""
+    digest = hashlib.sha256()
+    for array in map(np.asarray, arrays):
+        digest.update(str(array.shape).encode())
+        is_text = array.dtype.kind in "OUT"
+        digest.update(repr(array.tolist()).encode() if is_text else array.tobytes())
+    return digest.hexdigest()[:16]
 
 
 def describe(options: Options, conditions: Mapping[str, Any]) -> Manifest:

@@ -68,16 +68,9 @@ def apply(name: str, x: KerasTensor, context: KerasTensor, plan: Architecture) -
         h = context
     elif name == "concat":
         h, name = layers.Concatenate()([h, context]), "x"
+    dense = {"activation": plan.activation, "use_bias": plan.hidden_bias}
     for width in plan.hidden:
-        h = layer(
-            name,
-            h,
-            context,
-            width + extra,
-            plan.dynamic,
-            activation=plan.activation,
-            use_bias=plan.hidden_bias,
-        )
+        h = layer(name, h, context, width + extra, plan.dynamic, **dense)
     if not plan.hidden:
         h = dk.FiLM()([h, context]) if name == "film" else _gated(name, h, context)
     last = plan.dynamic if plan.dynamic_output is None and not plan.hidden else plan.dynamic_output
@@ -120,9 +113,9 @@ def embedded(ids: KerasTensor, count: int, initializer: str = "uniform") -> Kera
     return layers.Flatten()(layers.Embedding(count, EMBEDDING_WIDTH, initializer)(ids))
 
 
-def matched_width(build_at: Callable[[int], keras.Model], budget: int) -> int:
+def matched_width(weights_at: Callable[[int], int], budget: int) -> int:
     """Return the width at which a network has the nearest to `budget` weights."""
-    excess = functools.cache(lambda width: build_at(width).count_params() - budget)
+    excess = functools.cache(lambda width: weights_at(width) - budget)
     above = bisect.bisect_left(WIDTHS, 0, key=excess)
     return min(WIDTHS[max(above - 1, 0) : above + 1], key=lambda width: abs(excess(width)))
 
@@ -135,7 +128,7 @@ def _gated(name: str, h: KerasTensor, context: KerasTensor) -> KerasTensor:
 
 
 def _combination(h: KerasTensor, shares: KerasTensor, units: int) -> KerasTensor:
-    """h times a per-sample combination of kernels."""
+    """Multiply h by a weighted sum of kernels, with each sample's weights in `shares`."""
     count = shares.shape[-1]
     each = ops.reshape(layers.Dense(count * units)(h), (-1, count, units))
     return ops.sum(each * ops.expand_dims(shares, -1), axis=1)

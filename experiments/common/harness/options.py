@@ -20,7 +20,7 @@ class Options:
     data_flags: ClassVar[tuple[str, ...]] = ()
 
     command: str = ""
-    # As they were typed, for the record.
+    # The command line as it was typed, for the folder's history.
     arguments: tuple[str, ...] = field(default=(), compare=False)
     out: Path = Path("results")
     models: tuple[str, ...] | None = None
@@ -36,16 +36,15 @@ class Options:
 
     @classmethod
     def from_flags(cls, flags: Mapping[str, Any]) -> Self:
-        """Freeze the parsed flags. The default folder names whatever could not share one."""
+        """Freeze the parsed flags. Runs that cannot share a folder get different default ones."""
         given = {f.name: flags[f.name] for f in fields(cls) if flags.get(f.name) is not None}
         given |= {name: tuple(value) for name, value in given.items() if isinstance(value, list)}
         given.setdefault("runs", cls.quick_runs if flags["quick"] else flags.get("default_runs", 1))
         options = cls(**given)
         parts = [options.command, options.variant, "paper" * (options.recipe == "paper")]
         parts += [flag for flag in ("validation", "quick") if given.get(flag)]
-        return replace(
-            options, out=given.get("out", Path("results", "-".join(filter(None, parts))))
-        )
+        default = Path("results", "-".join(filter(None, parts)))
+        return replace(options, out=given.get("out", default))
 
     @property
     def variant(self) -> str:

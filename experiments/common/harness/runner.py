@@ -1,7 +1,6 @@
 """Run a grid of experiments, save each result at once, and resume after an interruption."""
 
 import functools
-import hashlib
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -9,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import joblib
-import numpy as np
 import pandas as pd
 from rich import progress
 from rich.console import Console
@@ -17,6 +15,7 @@ from rich.console import Console
 from ..reports import escape
 from . import distribute
 from .distribute import OptionsT
+from .manifest import fingerprint as fingerprint
 from .options import Options
 from .store import ResultStore
 
@@ -43,28 +42,15 @@ def grid(models: Iterable[str], seeds: Iterable[int], **settings: Iterable[Any])
 
     That order lets consecutive runs share one compiled network.
     """
-    return [
-        Run(dict(zip(settings, values, strict=True)), model, seed)
-        for model, values, seed in itertools.product(
-            models, itertools.product(*settings.values()), seeds
-        )
-    ]
+    combinations = itertools.product(*settings.values())
+    cases = [dict(zip(settings, values, strict=True)) for values in combinations]
+    return [Run(case, model, seed) for model, case, seed in itertools.product(models, cases, seeds)]
 
 
 @functools.lru_cache(maxsize=1)
 def reused(make: Callable[..., Any], *arguments: Any) -> Any:
     """Return `make(*arguments)`, kept for the next run, since compiling outlasts most runs."""
     return make(*arguments)
-
-
-def fingerprint(*arrays: Any) -> str:
-    """Return a short digest of arrays, lists or data frames, for `run_grid`'s conditions."""
-    digest = hashlib.sha256()
-    for array in map(np.asarray, arrays):
-        digest.update(str(array.shape).encode())
-        is_text = array.dtype.kind in "OUT"
-        digest.update(repr(array.tolist()).encode() if is_text else array.tobytes())
-    return digest.hexdigest()[:16]
 
 
 def on_one_core_each(options: OptionsT) -> OptionsT:
@@ -83,6 +69,7 @@ def run_grid(
     measure: Callable[[Run], Mapping[str, Any]],
     conditions: Mapping[str, Any] | None = None,
     together: Callable[[Run], object] = id,
+    data: object = None,
 ) -> pd.DataFrame:
     """Measure each run that `--out` does not hold yet.
 
@@ -94,12 +81,13 @@ def run_grid(
             values, a `fingerprint` of the data. A folder with other conditions is refused.
         together: Neighbouring runs for which it gives one value go to one worker, which can then
             share work between them.
+        data: What the runs learn from, if `migration` needs it to recognize a folder.
 
     Returns:
         Every row in the folder, those of earlier commands too.
     """
     reused.cache_clear()
-    with ResultStore(options, conditions or {}) as store:
+    with ResultStore(options, conditions or {}, data) as store:
         pending = [run for run in runs if not store.holds(run.identity)]
         console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
         if len(pending) < len(runs):

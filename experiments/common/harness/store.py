@@ -26,10 +26,10 @@ OUTPUTS = (RESULTS, "report.md", "*.png", "*.keras")
 class ResultStore:
     """A context manager that holds the folder's lock and refuses to mix unlike results."""
 
-    def __init__(self, options: Options, conditions: Mapping[str, Any]) -> None:
-        self.folder, self._options = options.out, options
-        conditions = dict(conditions)
-        self._former_data = conditions.pop(migration.FORMER_DATA, None)
+    def __init__(
+        self, options: Options, conditions: Mapping[str, Any], data: object = None
+    ) -> None:
+        self.folder, self._options, self._data = options.out, options, data
         self._manifest = manifest.describe(options, conditions)
         self._history: list[dict[str, Any]] = []
         self._rows: list[dict[str, str]] = []
@@ -61,7 +61,7 @@ class ResultStore:
         return tuple(_comparable(_cell(identity[name])) for name in names) in self._keys[names]
 
     def add(self, row: Mapping[str, Any]) -> None:
-        """Save one more row: the chief's on every worker, since tuning goes by these rows."""
+        """Save one more row. Every worker takes the chief's, since tuning depends on it."""
         columns = self._columns()
         self._rows.append(distribute.chiefs({name: _cell(value) for name, value in row.items()}))
         self._keys.clear()
@@ -90,19 +90,19 @@ class ResultStore:
         theirs = self._parse_manifest(saved) if saved else self._manifest
         if results:
             self._resume(theirs, self._parse(results))
-        if change := manifest.difference(
-            distribute.chiefs(self._manifest), self._manifest, self._options
-        ):
+        chiefs = distribute.chiefs(self._manifest)
+        if change := manifest.difference(chiefs, self._manifest, self._options):
             raise InputError(f"the chief runs with {change}: give every worker one command")
         self._write_manifest()
 
-    def _resume(self, theirs: manifest.Manifest, rows: list[dict[str, str]]) -> None:
+    def _resume(self, saved: manifest.Manifest, rows: list[dict[str, str]]) -> None:
         """Take the folder's rows. Nothing is written unless they pass every check."""
-        saved_format = theirs["format"]
         try:
-            theirs, self._rows = migration.results(theirs, rows, self._manifest, self._former_data)
+            theirs, self._rows = migration.results(
+                self.folder, saved, rows, self._manifest, self._data
+            )
             change = manifest.difference(theirs, self._manifest, self._options)
-            self._history = list(theirs.get("history", ()))
+            self._history = list(theirs["history"])
             lost = [name for name in theirs["columns"] if rows and name not in rows[0]]
         except (KeyError, TypeError, AttributeError):
             raise self._unreadable() from None
@@ -112,7 +112,7 @@ class ResultStore:
             raise InputError(f"{self.folder / RESULTS} has lost its column {lost[0]}: restore it")
         # The manifest follows, so an interruption in between only repeats the migration.
         if self._rows != rows:
-            migration.run_files(self.folder, saved_format)
+            migration.run_files(self.folder, saved)
             self._write(RESULTS, self._csv())
 
     def _parse_manifest(self, content: bytes) -> manifest.Manifest:
@@ -129,7 +129,7 @@ class ResultStore:
         return InputError(f"cannot read {self.folder / MANIFEST}: choose another --out")
 
     def _parse(self, results: bytes) -> list[dict[str, str]]:
-        """Return the rows, each of which has its own identity and numbers where the rest do."""
+        """Return the rows. Refuse one that is cut off, repeated or has text among numbers."""
         reader = csv.DictReader(io.StringIO(results.decode("utf-8-sig", "replace"), newline=""))
         rows = [(reader.line_num, row) for row in reader]
         names = list(reader.fieldnames or ())
@@ -190,7 +190,7 @@ def _is_number(cell: str) -> bool:
 
 
 def _comparable(cell: str) -> float | str:
-    """1 and 1.0 are one setting."""
+    """Return a number as a float, so that 1 and 1.0 count as the same setting."""
     try:
         return cell if cell.isalpha() else float(cell)
     except ValueError:

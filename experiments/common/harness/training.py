@@ -57,12 +57,10 @@ class Trainer:
         self._build = build
         with distribute.scope():
             self.model = build()
-            inner, halved = optimizer(), self.model.compute_dtype == "float16"
-            self.model.compile(
-                _LossScaling(inner) if halved and distribute.replicas() > 1 else inner,
-                loss,
-                jit_compile=False,
-            )
+            stepper = optimizer()
+            if self.model.compute_dtype == "float16" and distribute.replicas() > 1:
+                stepper = _LossScaling(stepper)
+            self.model.compile(stepper, loss, jit_compile=False)
             self.model.optimizer.build(self.model.trainable_variables)
         self._fresh_optimizer = _values(self.model.optimizer.variables)
         self._train = loops.over_chunk(self.model, jit_compile)
@@ -70,22 +68,14 @@ class Trainer:
     @property
     def parameters(self) -> int:
         """The number of trainable weights."""
-        return sum(math.prod(weight.shape) for weight in self.model.trainable_weights)
+        return trainable_count(self.model)
 
     def fit(
-        self,
-        inputs: Sequence[np.ndarray],
-        targets: np.ndarray,
-        schedule: Schedule,
-        seed: int,
+        self, inputs: Sequence[np.ndarray], targets: np.ndarray, schedule: Schedule, seed: int
     ) -> float:
         """Train from the weights that `seed` draws, and return the seconds without compiling.
 
-        Args:
-            inputs: An array per input of the model.
-            targets: What the loss compares the output with.
-            schedule: Epochs, batch size and learning rates.
-            seed: Sets the initial weights, dropout and the order of the samples.
+        The seed also sets dropout and the order of the samples.
         """
         self._reset(seed)
         if schedule.weight_decay:
@@ -105,7 +95,6 @@ class Trainer:
                     upcoming = loader.submit(next, chunks, None)
                     self._train(*chunk)
         self._finalize()
-        self.wait()
         return time.perf_counter() - start
 
     def fit_on_draws(
@@ -127,7 +116,6 @@ class Trainer:
             arrays = draw(rng)
             self._train(arrays, len(arrays[0]))
         self._finalize()
-        self.wait()
         return time.perf_counter() - start
 
     def predict(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
@@ -153,18 +141,11 @@ class Trainer:
     def _finalize(self) -> None:
         """End training as `keras.Model.fit` does: the SVD optimizers retract here."""
         self.model.optimizer.finalize_variable_values(self.model.trainable_weights)
+        self.wait()
 
 
-def best_rate(error: Callable[[float], float], first: float = 0.008, doublings: int = 6) -> float:
-    """Double or halve the rate until the best has a worse one on each side. NaN comes last."""
-    tried: dict[int, float] = {}
-    best = 0
-    while wanted := [
-        n for n in (best, best + 1, best - 1) if n not in tried and abs(n) <= doublings
-    ]:
-        tried[wanted[0]] = np.nan_to_num(error(first * 2.0 ** wanted[0]), nan=math.inf)
-        best = min(tried, key=tried.__getitem__)
-    return first * 2.0**best
+def trainable_count(model: keras.Model) -> int:
+    return sum(math.prod(weight.shape) for weight in model.trainable_weights)
 
 
 def accuracy(scores: np.ndarray, labels: np.ndarray) -> float:

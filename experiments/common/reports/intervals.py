@@ -11,7 +11,7 @@ from scipy import stats
 
 
 class Interval(NamedTuple):
-    """A mean and its interval. The ends are NaN where the values have no spread to go by."""
+    """A mean and its interval. The ends are NaN if the values do not vary."""
 
     mean: float
     low: float = math.nan
@@ -72,7 +72,7 @@ def over_rows(terms: Sequence[np.ndarray], clusters: np.ndarray, step: float = 0
     rows, mean = len(by_row), float(by_row.mean())
     _, members = np.unique(clusters, return_inverse=True)
     sizes = np.bincount(members)
-    # Leaving out a cluster at a time stays honest when clusters are few or uneven.
+    # The jackknife over clusters stays reliable when they are few or uneven.
     shifts = np.bincount(members, by_row - mean) / (rows - sizes)
     even_clusters = rows**2 / (sizes**2).sum()  # a few large clusters count as few
     parts = [((len(sizes) - 1) * shifts.var() + 2 * (step / rows) ** 2, max(even_clusters - 1, 1))]

@@ -101,14 +101,10 @@ def paired_table(
                 verdict = "within noise"
             else:
                 verdict = f"{model if (gap.mean > 0) == higher_is_better else other} is better"
-            table.append(
-                {
-                    **dict(zip(settings, map(label, values), strict=True)),
-                    "pair": f"{model} - {other}",
-                    "difference (95% interval)": gap.format(digits, scale, "+"),
-                    "verdict": verdict,
-                }
-            )
+            line = dict(zip(settings, map(label, values), strict=True))
+            line["pair"] = f"{model} - {other}"
+            line["difference (95% interval)"] = gap.format(digits, scale, "+")
+            table.append(line | {"verdict": verdict})
     return pd.DataFrame(table)
 
 

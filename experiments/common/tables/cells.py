@@ -86,7 +86,7 @@ class Numbers:
         """Return the commonest unit, and whether dropping it leaves the numbers comparable."""
         unit = statistics.mode([*filter(None, self.units), ""])
         bare = ~self.words & ~self.gaps & (self.under["."] != 0) & [not u for u in self.units]
-        # Beside 950, the k of 1.2k matters. People do leave out a currency, though.
+        # A unit on only some cells matters, as in 950 and 1.2k, unless it is a currency.
         return unit, not unit or not bare.any() or bool(CURRENCY.fullmatch(unit))
 
     def values(self, decimal: str, unit: str) -> pd.Series:
@@ -108,7 +108,7 @@ class Numbers:
 
 
 def usual_mark(columns: Iterable[Numbers], separator: str) -> str:
-    """Return "," on any sign of it, and "." only if commas separate cells that have points."""
+    """Guess a file's decimal mark. It is "." only if commas separate cells that have points."""
     shown = {column.marks[0] for column in columns if len(column.marks) == 1}
     return "," if separator == ";" or "," in shown else "." * (separator == "," and bool(shown))
 
@@ -124,7 +124,7 @@ def parse_numbers(table: pd.DataFrame, decimal: str = "") -> pd.DataFrame:
 
 
 def _number(cell: object) -> tuple[float, float, str]:
-    """Return the values under a point and a comma, and the unit. NaN is missing, inf no number."""
+    """Read a cell with each decimal mark, and its unit. NaN means missing, and inf a word."""
     if isinstance(cell, float | int | Decimal):
         return (value := float(cell) if isfinite(cell) else nan), value, ""
     if _PLAIN.fullmatch(text := str(cell)):

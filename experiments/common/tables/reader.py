@@ -60,7 +60,7 @@ def read_table(
                 rows, separator = _delimited(content, encoding)
         except (InputError, ImportError):
             raise
-        except Exception as error:  # Each format's library has its own for a damaged file.
+        except Exception as error:  # Each library raises its own kind for a damaged file.
             raise InputError(f"cannot read it: {getattr(error, 'strerror', '') or error}") from None
         if rows and comments:
             rows = _without_comments(rows, columns)
@@ -218,7 +218,7 @@ def _without_comments(rows: list[Row], columns: Sequence[str]) -> list[Row]:
         return rows
     (line, (first, *others)), after = comments[-1], filled[len(comments)]
     rest = [row for row in rows if row[0] >= after[0]]
-    # A header that is no comment has no numbers, and a row of units has none either.
+    # A first row without numbers is either the real header or, if it is as wide, the units.
     has_numbers = any(re.match(r"[-+.]*\d", str(cell)) for cell in after[1])
     if not has_numbers and len(after[1]) != len(others) + 1:
         return rest

@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -95,10 +96,19 @@ def test_a_learner_starts_afresh_and_its_heads_keep_their_own_rate():
 @pytest.mark.parametrize("peak", [0.25, 1, 8])
 def test_the_search_for_a_rate_goes_on_until_it_has_passed_the_best(peak):
     tried = []
-    assert accuracy.best_rate(lambda r: tried.append(r) or -abs(np.log(r / peak)), 1) == peak
+
+    def best_rate(accuracy_at):
+        learner = SimpleNamespace(
+            train=lambda rows, rate, *_: tried.append(rate),
+            accuracies=lambda rows: np.array([accuracy_at(tried[-1])]),
+            model=SimpleNamespace(trainable_weights=[]),
+        )
+        return accuracy._measured(learner, [[None] * 3], 1, None, 1).rate
+
+    assert best_rate(lambda rate: -abs(np.log(rate / peak))) == peak
     assert {peak / 2, peak * 2} <= set(tried)
     with pytest.raises(RuntimeError, match="at the edge"):
-        accuracy.best_rate(lambda rate: rate, 1)
+        best_rate(lambda rate: rate)
 
 
 @pytest.mark.slow

@@ -136,6 +136,7 @@ def test_the_search_goes_by_validation_ends_inside_its_range_and_resumes(
     assert {*zip(final.model, final.encoder, final.rate, strict=True)} == {
         ("dynamic", 0, 0.08),
         ("dynamic", 0, 0.04),
+        ("dynamic", 0, 0.02),
         ("concat", 1, 0.0025),
     }
     assert results.test_seen[results.stage == "search"].isna().all()

@@ -1,6 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from dynamic_kernels_experiments.benchmarks import training
+from dynamic_kernels_experiments.benchmarks.problem import Problem
+from dynamic_kernels_experiments.benchmarks.settings import Recipe
 from dynamic_kernels_experiments.benchmarks.simulations import data, report
 from dynamic_kernels_experiments.cli import main
 
@@ -20,6 +23,16 @@ def test_a_public_set_is_read_in_its_own_layout(name, shape, shared_data):
         assert np.mean(runs.snapshots[:, 6, 0] > runs.snapshots[:, 0, 0]) > 0.95
     if name == "holed_poisson":  # the field is zero on the outer edge
         assert np.abs(runs.snapshots[runs.coordinates[..., 0] == 0]).max() < 1e-6
+
+
+@pytest.mark.parametrize("moves", [False, True])
+def test_a_batch_pairs_each_value_with_its_own_point_and_run(moves):
+    c, x = np.arange(6.0)[:, None], np.arange(5.0)[:, None]
+    x = x + 10 * c[:, None] if moves else x
+    problem = Problem.scaled("", x, x, c, x + 100 * c[:, None], np.zeros(6))
+    x, c, y = training.draw(problem, np.array([1, 4]), Recipe(), 3, np.random.default_rng(0))
+    assert set(c.flat) == {1, 4}
+    np.testing.assert_allclose(problem.scaling.undo(y), x + 100 * c[:, :, None], atol=1e-3)
 
 
 def test_no_seed_or_size_trains_on_a_test_run():
@@ -52,6 +65,7 @@ def test_the_better_rival_is_chosen_by_case_over_all_seeds():
         "0.25 (0.06 to 1.00)",
         "1.00 (1.00 to 1.00)",
         "1.00",
+        "0 of 2",
     ]
 
 
@@ -62,9 +76,11 @@ def test_the_command_trains_reports_and_resumes(shared_data, tmp_path, capsys, m
         "dynamic_kernels_experiments.benchmarks.simulations.experiment.QUICK_STEPS", 100
     )
     line = f"simulations --quick --data {shared_data / 'runs'} --out {tmp_path} --models".split()
-    line.append("surrogate,surrogate_concat,pod_gp,deeponet,concat")
+    line.append("surrogate,surrogate_concat,pod_gp,deeponet,concat,dynamic_mlp_tuned,concat_tuned")
     assert main(line) == 0
     results = pd.read_csv(tmp_path / "results.csv")
     assert (results.error < 60).all() and results.coverage[:2].between(70, 100).all()
+    assert results.choice[5:].str.startswith("rate").all()
+    assert "| dynamic_mlp_tuned | concat_tuned |" in (tmp_path / "report.md").read_text("utf-8")
     assert (tmp_path / "shock.png").exists()
-    assert main(line) == 0 and "5 of 5 runs are done" in capsys.readouterr().err
+    assert main(line) == 0 and "7 of 7 runs are done" in capsys.readouterr().err

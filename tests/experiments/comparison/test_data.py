@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from dynamic_kernels_experiments.common import migration
 from dynamic_kernels_experiments.common.errors import InputError
 from dynamic_kernels_experiments.comparison import data
 from dynamic_kernels_experiments.comparison.preprocessing import Preprocessing
@@ -225,7 +226,8 @@ def test_preprocessing_saved_in_format_1_keeps_its_meaning(tmp_path):
     )
     rows = pd.DataFrame({"price": [7, None], "day": ["1970-01-01", "1970-01-09"]})
     fitted = Preprocessing.load(tmp_path / "saved.json", rows)
-    x, context = fitted.inputs(fitted.read(rows))
+    network = migration.network(lambda inputs: inputs, tmp_path / "saved.json", fitted)
+    x, context = network(fitted.inputs(fitted.read(rows)))
     one = 3 * np.log(1 + np.sqrt(2))
     np.testing.assert_allclose(x, [[one, 0, 0], [0, 1, one]], rtol=1e-6)
     np.testing.assert_array_equal(context, np.eye(2))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from dynamic_kernels_experiments.benchmarks.fields import classical, data, snapshots, solvers
-from dynamic_kernels_experiments.benchmarks.fields.problem import TEST, TRAIN, VALIDATION
+from dynamic_kernels_experiments.benchmarks.settings import TEST, TRAIN, VALIDATION
 from dynamic_kernels_experiments.cli import main
 from scipy import integrate
 

@@ -1,12 +1,13 @@
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
-from dynamic_kernels_experiments.benchmarks.fields import classical, data, networks, report
-from dynamic_kernels_experiments.benchmarks.fields.problem import TEST
-from dynamic_kernels_experiments.benchmarks.fields.settings import EQUAL_WEIGHTS, Recipe
-from dynamic_kernels_experiments.benchmarks.fields.training import Outcome, searched
+from dynamic_kernels_experiments.benchmarks import networks
+from dynamic_kernels_experiments.benchmarks.fields import classical, data, experiment, report
+from dynamic_kernels_experiments.benchmarks.fields.settings import EQUAL_WEIGHTS, Options
+from dynamic_kernels_experiments.benchmarks.settings import TEST
 from dynamic_kernels_experiments.cli import main
 
 from ...dynamic_kernels.helpers import assert_close, normal, stirred
@@ -32,20 +33,26 @@ def test_the_hypernetwork_makes_a_whole_kernel_per_snapshot():
 @pytest.mark.slow
 @pytest.mark.parametrize("model", ["film", "hypernetwork"])
 def test_a_rival_gets_as_many_weights_as_ours(model):
-    plan = networks.plan_for(model, EQUAL_WEIGHTS, (2, 2, 1))
-    assert networks.weight_count(plan) == pytest.approx(networks.budget((2, 2, 1)), rel=0.07)
+    plan = experiment.plan_for(model, EQUAL_WEIGHTS, (2, 2, 1))
+    assert experiment.weight_count(plan) == pytest.approx(experiment.budget((2, 2, 1)), rel=0.07)
+
+
+def test_the_weights_are_counted_as_in_released_folders():
+    plans = (networks.Plan(model, (1, 1, 1), 16) for model in ("dynamic", "concat"))
+    assert list(map(experiment.weight_count, plans)) == [13073, 3553]
 
 
 @pytest.mark.parametrize("best", [0.001, 0.008, 0.064])
 def test_the_search_goes_by_validation_and_ends_away_from_its_edge(best):
-    rates = []
+    rates, contest = [], experiment.Contest(Options(), {})
 
-    def learn(rate):
+    def learn(plan, problem, rate, timed, seed):
         rates.append(rate)
         error = math.nan if rate > 0.1 else abs(math.log(rate / best))
-        return Outcome(error, -error, None, rate, 1, 1)
+        return experiment.Outcome({"validation_error": error, "error": -error}, None)
 
-    assert searched(learn, Recipe()).rate == best
+    contest._learn = learn
+    assert contest._choose("film", "width 16", SimpleNamespace(sizes=(2, 2, 1)))[1] == best
     assert min(rates) < best < max(rates)
 
 

@@ -1,5 +1,6 @@
 """Four tasks on one frozen encoder: heads alone, one LoRA, a LoRA per task, and the adapter."""
 
+import functools
 import json
 import math
 import sys
@@ -14,6 +15,8 @@ from keras import layers, ops
 import dynamic_kernels as dk
 
 from ....common.files import replacing
+from ....common.harness.training import trainable_count
+from ...search import best_rate
 from ..timing import Effort, Row
 from . import data
 from .data import LENGTH, MOST_CLASSES, TASKS, Sentences
@@ -25,7 +28,7 @@ EPOCHS = 2
 HEAD_EPOCHS = 20
 # Where each search starts. It goes on by factors of 2 until the best rate is not at an edge.
 HEAD_RATE, LORA_RATE, ADAPTER_RATE = 0.004, 0.004, 0.04
-MOST_RATES = 10
+MOST_DOUBLINGS = 8
 # Training, validation and test sentences per task.
 SIZES, QUICK_SIZES = (320, 256, 400), (8, 8, 8)
 SEEDS = 3
@@ -43,8 +46,7 @@ class Learner:
         self.model = keras.Model([x, task, gain], own * gain)
         self.model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
         dk.attach(self.model)
-        self.numbers = sum(math.prod(w.shape) for w in self.model.trainable_weights)
-        self.numbers -= heads.count_params()
+        self.numbers = trainable_count(self.model) - heads.count_params()
         self.gain = 1.0
 
     def _inputs(self, rows: Sentences) -> list[np.ndarray]:
@@ -87,17 +89,6 @@ class Result:
     accuracies: list[list[float]]
 
 
-def best_rate(score: Callable[[float], float], start: float) -> float:
-    """The better of equal rates is the one tried first, so a flat score ends the search."""
-    scores = {start: score(start)}
-    while len(scores) < MOST_RATES:
-        best = max(scores, key=scores.__getitem__)
-        if not (untried := [rate for rate in (best / 2, best * 2) if rate not in scores]):
-            return best
-        scores[untried[0]] = score(untried[0])
-    raise RuntimeError(f"The best learning rate is still at the edge of the search: {scores}")
-
-
 def _measured(
     learner: Learner,
     by_seed: list[list[Sentences]],
@@ -108,7 +99,7 @@ def _measured(
     """The rate that does best on all seeds' validation sentences, and its test results."""
     runs: dict[float, list[tuple[float, list[np.ndarray]]]] = {}
 
-    def score(rate: float) -> float:
+    def error(rate: float) -> float:
         scores = []
         for seed, (train, validation, _) in enumerate(by_seed):
             seconds = learner.train(train, rate, head_rate or rate, epochs, seed)
@@ -116,9 +107,11 @@ def _measured(
             runs.setdefault(rate, []).append((seconds, weights))
             scores.append(learner.accuracies(validation).mean())
         print(f"  rate {rate}: {np.mean(scores):.2f}% on validation", file=sys.stderr)
-        return float(np.mean(scores))
+        return 100 - float(np.mean(scores))
 
-    result = Result(rate := best_rate(score, start), [], [])
+    result = Result(rate := best_rate(error, start, MOST_DOUBLINGS), [], [])
+    if not min(runs) < rate < max(runs):
+        raise RuntimeError(f"The best learning rate, {rate}, is still at the edge of the search.")
     learner.gain = (head_rate or rate) / rate
     for (seconds, weights), (*_, test) in zip(runs[rate], by_seed, strict=True):
         for variable, value in zip(learner.model.trainable_weights, weights, strict=True):
@@ -152,18 +145,17 @@ def suite(effort: Effort) -> Iterator[Row]:
     heads = Learner(lambda pair: pair[0], keras.Input((size.width,)))
     head_rate = _measured(heads, features, HEAD_RATE, None, EPOCHS).rate
     results = {"heads alone": (0, _measured(heads, features, HEAD_RATE, None, HEAD_EPOCHS))}
+
+    def lora(contexts: int, layers: str = "") -> tuple[keras.Model, float]:
+        return loaded(encoder(size, LENGTH, contexts, layers), checkpoint), LORA_RATE
+
+    adapter = functools.partial(dk.Adapter, base, num_contexts=len(TASKS))
     methods = {
-        "a LoRA per task": (loaded(encoder(size, LENGTH, len(TASKS)), checkpoint), LORA_RATE),
-        "Adapter": (dk.Adapter(base, num_contexts=len(TASKS)), ADAPTER_RATE),
-        "a LoRA per task, upper half": (
-            loaded(encoder(size, LENGTH, len(TASKS), size.upper_half), checkpoint),
-            LORA_RATE,
-        ),
-        "Adapter, upper half": (
-            dk.Adapter(base, layers=size.upper_half, num_contexts=len(TASKS)),
-            ADAPTER_RATE,
-        ),
-        "one LoRA for all": (loaded(encoder(size, LENGTH, 1), checkpoint), LORA_RATE),
+        "a LoRA per task": lora(len(TASKS)),
+        "Adapter": (adapter(), ADAPTER_RATE),
+        "a LoRA per task, upper half": lora(len(TASKS), size.upper_half),
+        "Adapter, upper half": (adapter(layers=size.upper_half), ADAPTER_RATE),
+        "one LoRA for all": lora(1),
     }
     folder = effort.options.out / f"adapters-{keras.backend.backend()}"
     for name, (body, start) in methods.items():
@@ -183,18 +175,9 @@ def suite(effort: Effort) -> Iterator[Row]:
 
 
 def _row(case: str, name: str, numbers: int, result: Result, peer: Result) -> Row:
-    means, ratios = np.mean(result.accuracies, axis=1), np.divide(result.seconds, peer.seconds)
+    means = np.mean(result.accuracies, axis=1)
     gaps = means - np.mean(peer.accuracies, axis=1)
     extras = dict(zip(TASKS, np.mean(result.accuracies, axis=0), strict=True))
     extras |= {"accuracy": means.mean(), "deviation": means.std(ddof=1), "rate": result.rate}
     extras |= {"gap": gaps.mean(), "gap_low": gaps.min(), "gap_high": gaps.max()}
-    return Row(
-        case,
-        name,
-        ms=1000 * float(np.mean(result.seconds)),
-        ratio=sum(result.seconds) / sum(peer.seconds),
-        ratio_low=float(ratios.min()),
-        ratio_high=float(ratios.max()),
-        weights=numbers,
-        extras={key: float(value) for key, value in extras.items()},
-    )
+    return Row.timed(case, name, result.seconds, peer.seconds, weights=numbers, extras=extras)

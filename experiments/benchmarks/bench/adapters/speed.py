@@ -1,5 +1,6 @@
 """What an adapter costs in time. Weights are random, since their values do not matter here."""
 
+import functools
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,48 +11,40 @@ from keras import ops
 
 import dynamic_kernels as dk
 
+from ....common.harness.training import trainable_count
 from ..steps import compilers, forward, training_step
 from ..timing import Contender, Effort, Row, race
-from . import serving
 from .data import LENGTH
-from .encoder import DISTILBERT, LORA_RANK, MINILM, TINY, Size, encoder
+from .encoder import DISTILBERT, MINILM, TINY, Size, encoder
 
 BATCH = 32
 CONTEXTS = 1000
 
 
-def _keras_lora(size: Size) -> keras.Model:
-    """Keras' own LoRA, which adds AB to the kernel on every call."""
-    model = encoder(size, LENGTH)
-    for layer in model.layers:
-        if layer.name.endswith(("query", "value")):
-            layer.trainable = True
-            layer.enable_lora(LORA_RANK)
-            layer.bias.trainable = False
-    return model
+def _many_ids(effort: Effort) -> Iterator[Row]:
+    """Writing one id and training a few must take no longer among a million ids."""
+    hidden = [keras.layers.Dense(64, "relu") for _ in range(2)]
+    base = keras.Sequential([keras.Input((64,)), *hidden, keras.layers.Dense(10)])
+    random, writes, steps = np.random.default_rng(0), {}, {}
+    x, y = (random.standard_normal((BATCH, width), "float32") for width in (64, 10))
+    for count in (1000, 2000 if effort.quick else 1_000_000):
+        adapter = dk.Adapter(base, num_contexts=count)
+        ids, numbers = random.choice(count, BATCH).astype("int32"), adapter.context_weights(0)
 
+        def write(adapter: dk.Adapter = adapter, numbers: np.ndarray = numbers) -> None:
+            adapter.set_context_weights(7, numbers)
+            adapter.context_weights(7)  # waits for the device
 
-def _trainable(model: keras.Model, contender: Contender) -> Contender:
-    return replace(contender, weights=sum(int(np.prod(w.shape)) for w in model.trainable_weights))
-
-
-def _swapped_per_row(size: Size, tokens: np.ndarray, xla: bool) -> Contender:
-    """One LoRA at a time: before each row, its context's pairs are put in place."""
-    model = encoder(size, LENGTH, 1)
-    model.jit_compile = xla or keras.backend.backend() == "jax"
-    stored = [[ops.convert_to_numpy(w).copy() for w in model.trainable_weights] for _ in tokens]
-
-    def call() -> None:
-        for row, values in zip(tokens, stored, strict=True):
-            for variable, value in zip(model.trainable_weights, values, strict=True):
-                variable.assign(value)
-            model.predict_on_batch([row[None], np.zeros(1, "int32")])
-
-    return Contender(call)
+        with adapter.subset(ids) as few:
+            few.compile(keras.optimizers.Adam(), "mse")
+        writes[f"{count:,} ids"] = Contender(write)
+        steps[f"{count:,} ids"] = Contender(functools.partial(few.train_on_batch, [x, ids], y))
+    yield from race("writing an id's numbers", writes, effort)
+    yield from race("training step of a subset", steps, effort)
 
 
 def _wrapping(size: Size) -> Iterator[Row]:
-    """Once each, since it takes seconds and nothing is compiled."""
+    """Time each job just once, since it takes seconds and nothing is compiled."""
     base = encoder(size, LENGTH)
     kernels = [ops.convert_to_numpy(w) for w in base.weights if w.name == "kernel"]
     jobs = {
@@ -62,9 +55,9 @@ def _wrapping(size: Size) -> Iterator[Row]:
     for name, job in jobs.items():
         start, cpu_start = time.perf_counter(), time.process_time()
         job()
-        times.append(1000 * (time.perf_counter() - start))
-        ratio, extras = times[-1] / times[0], {"cpu_seconds": time.process_time() - cpu_start}
-        yield Row("wrapping DistilBERT", name, times[-1], ratio, ratio, ratio, extras=extras)
+        times.append(time.perf_counter() - start)
+        extras = {"cpu_seconds": time.process_time() - cpu_start}
+        yield Row.timed("wrapping DistilBERT", name, times[-1:], times[:1], extras=extras)
 
 
 def suite(effort: Effort) -> Iterator[Row]:
@@ -78,46 +71,32 @@ def suite(effort: Effort) -> Iterator[Row]:
     # One compiler is enough for cases this slow: XLA where there is a choice.
     label, xla = compilers(effort.quick)[-1]
 
-    contenders = {
-        "base": forward(base, tokens, xla=xla),
-        "Adapter": forward(adapter, [tokens, same], xla=xla),
-        "Adapter, upper half": forward(
-            dk.Adapter(base, layers=size.upper_half, num_contexts=CONTEXTS), [tokens, same], xla=xla
-        ),
-    }
-    yield from race(f"forward, {label}", _without_weights(contenders), slow)
+    def forward_pass(model: keras.Model, inputs: object) -> Contender:
+        return replace(forward(model, inputs, xla=xla), weights=None)
 
+    def step(model: keras.Model, ids: np.ndarray) -> Contender:
+        timed = training_step(model, [([tokens, ids], targets)], keras.optimizers.Adam(), xla=xla)
+        return replace(timed, weights=trainable_count(model))
+
+    upper_half = functools.partial(dk.Adapter, base, layers=size.upper_half)
+    contenders = {
+        "base": forward_pass(base, tokens),
+        "Adapter": forward_pass(adapter, [tokens, same]),
+        "Adapter, upper half": forward_pass(upper_half(num_contexts=CONTEXTS), [tokens, same]),
+    }
+    yield from race(f"forward, {label}", contenders, slow)
     contenders = {
         "Adapter, 1 context": contenders["Adapter"],
-        "Adapter, 32 contexts": forward(adapter, [tokens, mixed], xla=xla),
-        "LoRA, gathered per row": forward(
-            encoder(size, LENGTH, CONTEXTS), [tokens, mixed], xla=xla
-        ),
-        "LoRA, swapped per row": _swapped_per_row(size, tokens, xla),
+        "Adapter, 32 contexts": forward_pass(adapter, [tokens, mixed]),
+        "LoRA, gathered per row": forward_pass(encoder(size, LENGTH, CONTEXTS), [tokens, mixed]),
     }
-    yield from race(f"a mixed batch, {label}", _without_weights(contenders), slow)
-
-    steps = {
-        "LoRA": (encoder(size, LENGTH, 1), [tokens, same]),
-        "LoRA, upper half": (encoder(size, LENGTH, 1, size.upper_half), [tokens, same]),
-        "LoRA, Keras' own": (_keras_lora(size), tokens),
-        "Adapter": (dk.Adapter(base, num_contexts=4), [tokens, tasks]),
-        "Adapter, upper half": (
-            dk.Adapter(base, layers=size.upper_half, num_contexts=4),
-            [tokens, tasks],
-        ),
-    }
+    yield from race(f"a mixed batch, {label}", contenders, slow)
     contenders = {
-        name: _trainable(
-            model, training_step(model, [(x, targets)], keras.optimizers.Adam(), xla=xla)
-        )
-        for name, (model, x) in steps.items()
+        "LoRA": step(encoder(size, LENGTH, 1), same),
+        "LoRA, upper half": step(encoder(size, LENGTH, 1, size.upper_half), same),
+        "Adapter": step(dk.Adapter(base, num_contexts=4), tasks),
+        "Adapter, upper half": step(upper_half(num_contexts=4), tasks),
     }
     yield from race(f"training step, {label}", contenders, slow)
     yield from _wrapping(TINY if effort.quick else DISTILBERT)
-    yield from serving.many_ids(effort)
-    yield from serving.generation(effort)
-
-
-def _without_weights(contenders: dict[str, Contender]) -> dict[str, Contender]:
-    return {name: replace(contender, weights=None) for name, contender in contenders.items()}
+    yield from _many_ids(effort)

@@ -11,7 +11,7 @@ import contextual_neurons as cn
 from ....common.harness.training import accuracy
 from ..timing import Effort, Row
 from . import networks, training
-from .racing import BATCHES, race_predictions
+from .layer import BATCHES, race_predictions
 from .task import Part
 from .training import Trained
 
@@ -69,9 +69,8 @@ def summarize(case: str, results: pd.DataFrame) -> Iterator[Row]:
         if not own.rival.any():
             theirs = [time_to_reach(own.accuracy[seed], rivals.loc[[seed]]) for seed in own.index]
             extras |= _with_range("against_rivals", own.ms / theirs)
-        ratios = own.ms / peer.ms
-        speed = own.ms.mean() / peer.ms.mean(), ratios.min(), ratios.max()
-        yield Row(case, f"{network} ({runtime})", own.ms.mean(), *speed, extras=extras)
+        seconds = (own.ms / 1000).align(peer.ms / 1000, join="inner")
+        yield Row.timed(case, f"{network} ({runtime})", *seconds, extras=extras)
 
 
 def _with_range(name: str, values: pd.Series) -> dict[str, float]:

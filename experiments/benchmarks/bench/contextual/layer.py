@@ -1,5 +1,6 @@
 """One contextual layer: skipping inference against BLAS, and the training step against Dense."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -7,53 +8,71 @@ from dataclasses import replace
 import keras
 import numba
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import contextual_neurons as cn
 
+from ....common.harness.training import trainable_count
 from ..steps import training_step
-from ..timing import Effort, Row, race
+from ..timing import Contender, Effort, Row, race
 from .networks import Predict
-from .racing import BATCHES, race_predictions
 
 GROUPS, BATCH, READ = 8, 256, 0.4
+BATCHES = (1, 256)
+# A call on one sample takes microseconds, so it is timed this many times as often.
+SINGLE_SAMPLE_CALLS = 20
+
+
+def race_predictions(
+    case: str,
+    predictors: Mapping[str, Predict],
+    x: np.ndarray,
+    batch: int,
+    threads: int,
+    effort: Effort,
+) -> list[Row]:
+    """Time each function on batches of `x`, whose length must be a multiple of `batch`."""
+    contenders = {name: _cycling(predict, x, batch) for name, predict in predictors.items()}
+    calls = effort.calls * (SINGLE_SAMPLE_CALLS if batch == 1 else 1)
+    before = numba.get_num_threads()
+    numba.set_num_threads(threads)
+    try:
+        with threadpool_limits(threads, "blas"):
+            return race(case, contenders, replace(effort, calls=calls))
+    finally:
+        numba.set_num_threads(before)
+
+
+def _cycling(predict: Predict, x: np.ndarray, batch: int) -> Contender:
+    """Each call takes the next batch: one repeated sample would teach the branch predictor."""
+    batches = itertools.cycle(np.split(x, len(x) // batch))
+    return Contender(lambda: predict(next(batches)))
 
 
 def cases(effort: Effort) -> Iterator[Row]:
     """Yield every case. Quick sizes only show that the cases run."""
     inputs, units = (64, 32) if effort.quick else (1024, 512)
-    keras.utils.set_random_seed(0)
     rng = np.random.default_rng(0)
     x, y = (rng.standard_normal((BATCH, size), np.float32) for size in (inputs, units))
-    blocks = {"block=1": 1, "block=16": 16, "whole layer": units}
-    if effort.quick:
-        blocks = {"block=16": 16}
+    every = {"block=1": 1, "block=16": 16, "whole layer": units}
+    blocks = {"block=16": 16} if effort.quick else every
 
     def models() -> dict[str, keras.Model]:
-        layers = {
-            name: cn.ContextualDense(units, num_groups=GROUPS, block=block)
-            for name, block in blocks.items()
-        }
-        return {name: _stack(inputs, layer) for name, layer in layers.items()}
+        layer = functools.partial(cn.ContextualDense, units, num_groups=GROUPS)
+        return {name: _stack(inputs, layer(block=block)) for name, block in blocks.items()}
 
     size = f"{inputs}×{units}"
     yield from _inference(f"contextual inference {size}", models(), x, effort)
     trained = {"Dense": _stack(inputs, keras.layers.Dense(units)), **models()}
-    steps = {
-        name: training_step(model, [(x, y)], keras.optimizers.Adam())
-        for name, model in trained.items()
-    }
-    for name, step in steps.items():
-        step.weights = _weights(trained[name])
+    steps = {}
+    for name, model in trained.items():
+        steps[name] = training_step(model, [(x, y)], keras.optimizers.Adam())
+        steps[name].weights = trainable_count(model)  # without the grouping, which is state
     yield from race(f"contextual training step {size}, batch {BATCH}", steps, effort)
 
 
 def _stack(inputs: int, *layers: keras.Layer) -> keras.Model:
     return keras.Sequential([keras.Input((inputs,)), *layers])
-
-
-def _weights(model: keras.Model) -> int:
-    """Count the trained weights alone, since the grouping is state."""
-    return sum(int(np.prod(weight.shape)) for weight in model.trainable_weights)
 
 
 def _inference(

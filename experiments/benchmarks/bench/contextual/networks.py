@@ -56,11 +56,10 @@ def build(network: Network) -> keras.Model:
     if not network.is_contextual:
         return _around(keras.layers.Dense(units, "relu") if kind == "Dense" else _Prunable(units))
     stop: Literal["relu", "absolute"] = "relu" if kind == "relu stop" else "absolute"
-    return _around(
-        cn.ContextualDense(
-            units, "relu", num_groups=GROUPS, block=BLOCK, target_read=read, stop=stop
-        )
+    layer = cn.ContextualDense(
+        units, "relu", num_groups=GROUPS, block=BLOCK, target_read=read, stop=stop
     )
+    return _around(layer)
 
 
 def _around(hidden: keras.Layer) -> keras.Model:
@@ -73,9 +72,8 @@ def train(network: Network, data: Part, epochs: int, rate: float, stretches: int
     The training is cut into `stretches`, and pruning acts between those of the first half.
     """
     model, epochs = build(network), epochs * network.longer
-    order = np.concatenate(
-        [np.random.default_rng(n).permutation(len(data.y)) for n in range(epochs)]
-    )
+    orders = [np.random.default_rng(epoch).permutation(len(data.y)) for epoch in range(epochs)]
+    order = np.concatenate(orders)
     model.compile(
         keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(rate, len(order) // BATCH)),
         keras.losses.SparseCategoricalCrossentropy(from_logits=True),

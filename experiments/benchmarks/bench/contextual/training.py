@@ -1,6 +1,5 @@
 """Training the frontier's networks. Each is kept in the results folder, so the suite resumes."""
 
-import functools
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,11 +10,12 @@ import pandas as pd
 
 from ....common.harness.runner import Run, run_grid
 from ....common.harness.training import accuracy
+from ...search import best_rate
 from ..settings import Options
 from . import networks, task
 from .networks import Network
 
-RATE = 0.02
+RATE, MOST_DOUBLINGS = 0.02, 10
 
 
 class Recipe(NamedTuple):
@@ -89,19 +89,13 @@ def trained(recipe: Recipe, options: Options) -> Iterator[Trained]:
         rows = run_grid(options, [run], measure, conditions)
         return pd.DataFrame([run.identity]).merge(rows).iloc[0]
 
-    def best_rate(network: Network) -> float:
-        """Halve or double the rate for as long as the first seed's validation accuracy rises."""
+    def tuned_rate(network: Network) -> float:
+        def error(rate: float) -> float:
+            return -result(Run({"rate": rate}, str(network), recipe.seeds[0])).validation_accuracy
 
-        @functools.cache
-        def score(rate: float) -> float:
-            return result(Run({"rate": rate}, str(network), recipe.seeds[0])).validation_accuracy
+        return best_rate(error, RATE, MOST_DOUBLINGS) if recipe.tunes else RATE
 
-        rate = RATE
-        while (better := max(rate, rate / 2, rate * 2, key=score)) != rate:
-            rate = better
-        return rate
-
-    rates = {network: best_rate(network) if recipe.tunes else RATE for network in recipe.networks}
+    rates = {network: tuned_rate(network) for network in recipe.networks}
     for seed in recipe.seeds:
         for network in recipe.networks:
             run = Run({"rate": rates[network]}, str(network), seed)

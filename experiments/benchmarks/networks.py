@@ -1,6 +1,5 @@
-"""The networks. They share an encoder and an activation, and differ in how the context enters."""
+"""The networks of `fields` and `simulations`. They differ in how the context enters."""
 
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -9,12 +8,10 @@ from keras import layers, ops
 
 import dynamic_kernels as dk
 
-from ...common.harness.models import matched_width
-from .settings import EQUAL_WEIGHTS, HIDDEN_LAYERS, LEAN_RANK, LEAN_WIDTH, OURS, WIDTH_VIEWS
-
 ACTIVATION = "silu"
 CODE_WIDTH = 16
-# The size of a hypernetwork's first kernels, beside the shared one's. Chosen as our recipe was.
+# The size of a hypernetwork's first kernels, beside the shared one's.
+# It was tuned on the same problems as `DynamicMLP`.
 HYPERNETWORK_SCALE = 0.2
 
 
@@ -25,6 +22,7 @@ class Plan(NamedTuple):
     sizes: tuple[int, int, int]
     width: int
     rank: int | None = None
+    depth: int = 3  # the number of hidden layers
 
 
 class Joined(layers.Layer):
@@ -70,43 +68,41 @@ class Hyper(Joined):
 def build(plan: Plan) -> keras.Model:
     """Return a model on x of shape (snapshots, points, N) and a context per snapshot."""
     inputs, context, outputs = plan.sizes
-    units = [plan.width] * HIDDEN_LAYERS + [outputs]
-    if plan.model == OURS:
-        model = dk.DynamicMLP(units, rank=plan.rank)
+    hidden = [plan.width] * plan.depth
+    if plan.model == "deeponet":
+        return _deeponet(plan)
+    if plan.model == "dynamic":
+        model = dk.DynamicMLP([*hidden, outputs], rank=plan.rank)
     else:
         encoder = None if plan.model == "concat_raw" else dk.ContextEncoder(CODE_WIDTH)
-        stack = [each for n, width in enumerate(units) for each in _layers(plan.model, n, width)]
+        stack = [each for n in range(plan.depth + 1) for each in _layers(plan, n)]
         model = dk.Sequential(stack, encoder)
     model.build([(None, None, inputs), (None, context)])
     return model
 
 
-def _layers(model: str, index: int, width: int) -> list[keras.Layer]:
-    activation = ACTIVATION if index < HIDDEN_LAYERS else None
-    if model == "hypernetwork":
+def _layers(plan: Plan, index: int) -> list[keras.Layer]:
+    width, activation = (plan.width, ACTIVATION) if index < plan.depth else (plan.sizes[2], None)
+    if plan.model == "hypernetwork":
         return [Hyper(width, activation)]
-    if model == "shift" or model.startswith("concat") and not index:
+    if plan.model == "shift" or plan.model.startswith("concat") and not index:
         return [Joined(width, activation)]
-    if model == "film" and activation:
+    if plan.model == "film" and activation:
         return [layers.Dense(width), dk.FiLM(activation)]
     return [layers.Dense(width, activation)]
 
 
-@functools.cache
-def weight_count(plan: Plan) -> int:
-    return sum(math.prod(weight.shape) for weight in build(plan).trainable_weights)
+def _deeponet(plan: Plan) -> keras.Model:
+    """Lu et al. (2021), unstacked and with a bias. The quantities share the trunk."""
 
+    def dense(h: keras.KerasTensor, units: int) -> keras.KerasTensor:
+        for _ in range(plan.depth):
+            h = layers.Dense(plan.width, ACTIVATION)(h)
+        return layers.Dense(units)(h)
 
-def budget(sizes: tuple[int, int, int]) -> int:
-    """The weights that every model gets at equal weights."""
-    return weight_count(plan_for(OURS, EQUAL_WEIGHTS, sizes))
-
-
-@functools.cache
-def plan_for(model: str, view: str, sizes: tuple[int, int, int]) -> Plan:
-    if view in WIDTH_VIEWS:
-        return Plan(model, sizes, WIDTH_VIEWS[view])
-    if model == OURS:
-        return Plan(model, sizes, LEAN_WIDTH, LEAN_RANK)
-    width = matched_width(lambda w: build(Plan(model, sizes, w)), budget(sizes))
-    return Plan(model, sizes, width)
+    axes, parameters, quantities = plan.sizes
+    x, c = keras.Input((None, axes)), keras.Input((parameters,))
+    trunk = ops.silu(dense(x, plan.width))
+    branch = layers.Reshape((plan.width, quantities))(dense(c, plan.width * quantities))
+    bias = layers.Dense(quantities)(ops.zeros_like(c[:, None, :1]))
+    return keras.Model([x, c], ops.matmul(trunk, branch) + bias)
