@@ -23,7 +23,7 @@ test-jax: .venv/dev.installed
 	KERAS_BACKEND=jax $(PYTEST) $(PACKAGES) tests/experiments/harness
 
 test-torch: .venv/dev.installed
-	KERAS_BACKEND=torch $(PYTEST) $(PACKAGES) tests/experiments/harness tests/experiments/bench
+	KERAS_BACKEND=torch $(PYTEST) $(PACKAGES) tests/experiments/harness tests/experiments/bench "tests/test_docs.py::test_python_examples[docs/guides/layers.md]"
 
 test-quick: .venv/dev.installed
 	$(PYTEST) -m "not slow"
@@ -54,10 +54,10 @@ $(BIN)/pip:
 # All that the GPU check needs, but for a back end.
 .venv/gpu-needs.txt: setup.cfg
 	mkdir -p $(@D)
-	sed -n '/^install_requires/,/^fast/p' $< | grep '^    [a-z]' | grep -v 'tensorflow\|keras-hub' > $@
+	sed -n '/^install_requires/,/^fast/p' $< | grep '^    [a-z]' | grep -v 'tensorflow\|keras-hub\|dynamic-kernels' > $@
 	printf '%s\n' hypothesis pytest pytest-xdist 'setuptools>=70.1' >> $@
 
-# It sees the packages of $(PYTHON), JAX or PyTorch among them. With WHEELS it needs no network.
+# It sees the packages of $(PYTHON), a back end among them. With WHEELS it needs no network.
 SITES := -c "import site; print(*site.getsitepackages(), sep='\n')"
 GPU_INSTALL = .venv/gpu/bin/pip install --quiet --no-compile $(if $(WHEELS),--no-index --find-links "$(WHEELS)")
 .venv/gpu/installed: .venv/gpu-needs.txt

@@ -26,6 +26,7 @@ plugins:
             show_source: false
             show_bases: false
             heading_level: 3
+            members: false
             merge_init_into_class: true
             separate_signature: true
             docstring_options: { warn_unknown_params: false }

@@ -1,5 +1,6 @@
 """Layers whose weight matrix is assembled per sample from a context."""
 
+from importlib import metadata
 from typing import TYPE_CHECKING
 
 from . import plot
@@ -36,6 +37,8 @@ from .soap import SOAP
 
 if TYPE_CHECKING:
     from .surrogate.surrogate import Surrogate
+
+__version__ = metadata.version("dynamic-kernels")
 
 __all__ = [
     "SOAP",

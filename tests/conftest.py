@@ -15,9 +15,11 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Compiling outlasts running here.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
-# The tolerances are for float32, which a GPU would cut to ten bits. The fixture `tf32` tests that.
-os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
-os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
+# The tolerances are for float32, which a GPU would cut to ten bits. The GPU check also runs
+# test_default_precision.py without this.
+if not os.environ.get("KEEP_TF32"):
+    os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
+    os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
 gc.set_threshold(200_000)
 # Without it, Keras cuts float64 to 32 bits on JAX and PyTorch.
 os.environ.setdefault("KERAS_X64_MODE", "explicit_x64")

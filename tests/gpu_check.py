@@ -38,11 +38,14 @@ CHECKS = {
     "uci": f"{COMMAND} uci --data {DATA} --datasets wine --quick --jobs 1",
     "compare": f"{COMMAND} compare {DATA}/sales.csv --target units --context store {ONCE}",
     "surrogate": f"{COMMAND} surrogate fit {DATA}/wave.npz --steps 500",
+    "precision": f"{PYTEST} tests/test_default_precision.py",
     # The command itself would download its runs.
     "simulations": f"{PYTEST} tests/experiments/bench/test_simulations.py",
     # The command itself would download a ResNet.
     "geo100": f"{PYTEST} tests/experiments/geo100/test_command.py -k easy_task",
 }
+ENVIRONMENTS = {"precision": {"KEEP_TF32": "1"}}
+BACKENDS = ("tensorflow", "jax", "torch")
 # Last, so that running out of time costs nothing else.
 LONG = {"layers": f"{PYTEST} -n {WORKERS} --dist worksteal {LAYERS}"}
 # pytest ends with 5 where it skips a whole file, as it does without EZyRB.
@@ -74,7 +77,10 @@ def run_stage(name, arguments, out, deadline):
     command = [sys.executable, *arguments.split(), *folder]
     path = out / f"{name}.log"
     with path.open("w") as log:
-        process = subprocess.Popen(command, stdout=log, stderr=log, cwd=ROOT, process_group=0)
+        env = os.environ | ENVIRONMENTS.get(name, {})
+        process = subprocess.Popen(
+            command, stdout=log, stderr=log, cwd=ROOT, env=env, process_group=0
+        )
         try:
             outcome = OUTCOMES.get(process.wait(deadline - start), "failed")
         except subprocess.TimeoutExpired:
@@ -96,13 +102,21 @@ def main(arguments=None):
     # A background job ignores Ctrl-C, and the stages would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
-    backend = os.environ.setdefault("KERAS_BACKEND", "jax" if find_spec("jax") else "torch")
+    # Otherwise the first process would take all of the card's memory.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    if not find_spec(backend):
-        parser.error(f"this Python has no {backend}: install JAX or PyTorch")
-    device = subprocess.check_output([sys.executable, "-c", DESCRIBE], text=True).splitlines()[-1]
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    wanted = [os.environ["KERAS_BACKEND"]] if "KERAS_BACKEND" in os.environ else BACKENDS
+    if not (installed := list(filter(find_spec, wanted))):
+        parser.error(f"this Python has no {' or '.join(wanted)}")
+    for backend in installed:
+        os.environ["KERAS_BACKEND"] = backend
+        device = subprocess.check_output([sys.executable, "-c", DESCRIBE], text=True).splitlines()[
+            -1
+        ]
+        if device.startswith("GPU") or options.cpu:
+            break
     if not (device.startswith("GPU") or options.cpu):
-        parser.error(f"{backend} finds no GPU, only a {device}")
+        parser.error(f"{' or '.join(installed)} finds no GPU, only a {device}")
 
     # A folder of its own, since the commands would resume an earlier check and measure nothing.
     options.out.mkdir(parents=True, exist_ok=True)

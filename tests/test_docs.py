@@ -8,6 +8,7 @@ import shlex
 import textwrap
 from pathlib import Path
 
+import keras
 import pytest
 from dynamic_kernels_experiments.cli import build_parser
 
@@ -34,11 +35,13 @@ def pages_with(language):
 @pytest.mark.slow
 @pages_with("python")
 def test_python_examples(page, tmp_path, monkeypatch):
+    """On PyTorch those that say so, and otherwise all the others."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(dk.Surrogate.__init__.__kwdefaults__, "steps", 400)  # for the time
     namespace = {"__name__": "example"}
     for block in blocks(page, "python"):
-        exec(compile(block, str(page), "exec"), namespace)
+        if block.startswith("# on PyTorch") == (keras.backend.backend() == "torch"):
+            exec(compile(block, str(page), "exec"), namespace)
 
 
 @pytest.mark.slow
@@ -49,7 +52,7 @@ def test_the_heat_equation_is_learned_from_its_residual():
 
 def test_the_manual_stays_short():
     readme, *manual = (len(page.read_text("utf-8").split()) for page in PAGES)
-    assert readme < 750 and sum(manual) <= 18_000
+    assert readme < 750 and sum(manual) < 16_500
 
 
 def test_every_documented_command_parses():

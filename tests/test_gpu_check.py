@@ -16,8 +16,12 @@ def test_every_command_has_a_stage_whose_flags_exist():
 
 @pytest.fixture
 def check(monkeypatch, tmp_path):
-    def check(device, checks, last="-c pass", minutes=0.04):
+    def check(device, checks, last="-c pass", minutes=0.04, any_backend=False):
         monkeypatch.setenv("KERAS_BACKEND", "torch")
+        if any_backend:
+            monkeypatch.delenv("KERAS_BACKEND")
+        monkeypatch.setenv("TF_FORCE_GPU_ALLOW_GROWTH", "")
+        monkeypatch.delenv("TF_FORCE_GPU_ALLOW_GROWTH")
         monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         monkeypatch.setattr(gpu_check, "DESCRIBE", f"print({device!r})")
         monkeypatch.setattr(gpu_check, "SPEED", "-c pass")
@@ -47,6 +51,20 @@ def test_tests_that_run_out_of_time_still_report(check, tmp_path, monkeypatch, r
     file.write_text(f"import time\ndef test_a(): assert {right}\ndef test_b(): time.sleep(60)\n")
     assert check("GPU (A card)", {}, f"{gpu_check.PYTEST} {file}", 0.08) != right
     assert f"| last | {outcome}" in next(tmp_path.glob("*.md")).read_text()
+
+
+def test_tensorflow_comes_first_shares_the_card_and_keeps_tf32_in_one_stage(check, tmp_path):
+    def needs(name):
+        return f"-c __import__('os').environ['{name}']"
+
+    stages = {"growth": needs("TF_FORCE_GPU_ALLOW_GROWTH"), "precision": needs("KEEP_TF32")}
+    assert check("GPU (A card)", stages, needs("KEEP_TF32"), any_backend=True)
+    summary = next(tmp_path.glob("*.md")).read_text()
+    assert summary.startswith("# tensorflow on GPU")
+    assert all(
+        f"| {line}" in summary
+        for line in ("growth | passed", "precision | passed", "last | failed")
+    )
 
 
 def test_a_machine_with_no_gpu_is_refused(check, tmp_path, capsys):

@@ -15,6 +15,9 @@ import pytest
 from markdown_it import MarkdownIt
 from packaging.requirements import Requirement
 
+import contextual_neurons as cn
+import dynamic_kernels as dk
+
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -103,6 +106,41 @@ def test_the_page_on_pypi_names_the_manuals_files_and_the_sdist_holds_them(sourc
     assert "Download files" in page
 
 
+def test_with_an_address_every_link_and_picture_on_pypi_leads_to_a_file(source, built, tmp_path):
+    address = "https://github.com/Nobody/made-up"
+    for name in ("setup.py", "README.md", "LICENSE"):
+        shutil.copy(source / name, tmp_path)
+    settings = (source / "setup.cfg").read_text("utf-8")
+    (tmp_path / "setup.cfg").write_text(re.sub(r"(?m)^url =.*", f"url = {address}", settings))
+    for name in PACKAGES:
+        (tmp_path / name).mkdir()
+    python("setup.py", "--quiet", "egg_info", cwd=tmp_path)
+    found = metadata.PathDistribution(next(tmp_path.glob("*.egg-info"))).metadata
+    assert "Documentation, https://nobody.github.io/made-up/" in found.get_all("Project-URL")
+    own = addresses((ROOT / "README.md").read_text("utf-8"))
+    for link, relative in zip(addresses(found["Description"]), own, strict=True):
+        if not relative.startswith("https://"):
+            kind = "raw" if relative.endswith(".png") else "blob"
+            assert link == f"{address}/{kind}/v{built.version}/{relative}"
+            assert (source / relative.partition("#")[0]).is_file()
+    assert any(link.endswith(".png") for link in own)
+
+
+def test_the_extra_cli_is_light_and_experiments_includes_it(built):
+    def brought_by(extra):
+        required = map(Requirement, built.requires)
+        place = {"extra": extra, "sys_platform": "linux", "python_version": "3.11"}
+        return {
+            f"{r.name}{sorted(r.extras) or ''}"
+            for r in required
+            if not r.marker or r.marker.evaluate(place)
+        }
+
+    heavy = {"keras-hub", "numba", "statsmodels"}
+    assert "vtk" in brought_by("cli") and not heavy & brought_by("cli")
+    assert heavy | {"dynamic-kernels['cli']"} <= brought_by("experiments")
+
+
 def test_pypi_installs_by_name_and_the_readme_from_a_clone(built):
     def installed(page):
         return set(re.findall(r'pip install "?([^\s["]+)', page))
@@ -131,6 +169,10 @@ def test_tensorflow_is_required_where_it_has_wheels(built, system, machine, expe
     names = {each.name for each in required if not each.marker or each.marker.evaluate(place)}
     assert "keras" in names
     assert ("tensorflow" in names) == expected
+    (tensorflow,) = (
+        r for r in map(Requirement, built.requires) if r.name == "tensorflow" and not r.extras
+    )
+    assert not tensorflow.marker.evaluate({**place, "python_version": "3.15"})
 
 
 @pytest.fixture
@@ -143,3 +185,4 @@ def config():
 def test_the_citation_names_this_version(config):
     lines = (ROOT / "CITATION.cff").read_text(encoding="utf-8").splitlines()
     assert f"version: {config['metadata']['version']}" in lines
+    assert dk.__version__ == cn.__version__ == config["metadata"]["version"]

@@ -41,8 +41,11 @@ jobs:
       - run: python -m pip install build twine
       - run: python -m build
       - run: python -m twine check --strict dist/*
+      - run: python -m pip install "$(echo dist/*.whl)[cli]"
+      - run: dynamic-kernels surrogate fit "$GITHUB_WORKSPACE/tests/fixtures/results/data/wave.npz" --steps 0
+        working-directory: ${{ runner.temp }}
       - run: python -m pip install "$(echo dist/*.whl)[experiments]"
-      - run: dynamic-kernels artificial --quick --out results
+      - run: dynamic-kernels artificial --quick --out artificial
         working-directory: ${{ runner.temp }}
       - uses: actions/upload-artifact@v6
         with:

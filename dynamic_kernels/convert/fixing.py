@@ -90,7 +90,7 @@ def without_context(
     if isinstance(layer, DynamicMultiHeadAttention):
         return kwargs.pop("context"), args, kwargs
     x = args[0] if args else kwargs.pop("inputs")
-    if isinstance(layer, TakesContext | Bidirectional | Merging):
+    if isinstance(layer, TakesContext | Merging):
         x, context = x
     return context, (x, *args[1:]), kwargs
 
