@@ -7,6 +7,7 @@ from keras import layers, ops
 
 import dynamic_kernels as dk
 
+from ..contract.cases import ROOT
 from .helpers import assert_close, normal, stirred
 
 X, BLOCKS = normal(2, 9, 3), [slice(0, 3), slice(3, 6), slice(6, 9)]
@@ -108,6 +109,15 @@ def test_a_stack_is_built_by_its_first_fit_saves_and_lends_its_weights_to_one_st
     single.build([(1, None, 3), (1, 2)])
     single.load_weights(tmp_path / "model.weights.h5")
     assert_close(joined(single([X[:1, b], c[:1]]) for b in BLOCKS), expected[:1])
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "tests/fixtures/sequences").glob("*/*.keras")))
+def test_a_stateful_model_saved_by_a_release_still_streams(path):
+    model, saved = keras.saving.load_model(path), np.load(path.with_suffix(".npz"))
+    assert_close(
+        np.array([ops.convert_to_numpy(model([x, saved["c"]])) for x in saved["x"]]), saved["y"]
+    )
+    assert isinstance(model.optimizer, dk.SOAP) and int(model.optimizer.iterations.numpy()) == 12
 
 
 @pytest.mark.filterwarnings("ignore:`contextualize` left")

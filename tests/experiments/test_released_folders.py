@@ -18,6 +18,8 @@ from dynamic_kernels_experiments.common.harness.training import accuracy
 from dynamic_kernels_experiments.comparison.prediction import predict
 from dynamic_kernels_experiments.comparison.preprocessing import Preprocessing
 from dynamic_kernels_experiments.papers.geo100 import features
+from dynamic_kernels_experiments.surrogate import meshes
+from vtkmodules.vtkCommonDataModel import VTK_TRIANGLE
 
 pytestmark = pytest.mark.slow
 
@@ -37,6 +39,7 @@ COMMANDS = {
     "bench": "bench --quick --calls 5 --suites contextual",
     "compare-stores": f"{STORES} --models multiplicative",
     "covid": f"covid --data ../data/covid --models additive,ar --network ffn --hidden 1 {ONCE}",
+    "devices": "devices --quick --datasets circuit --models dynamic --steps 200",
     "fields": "fields ../data/wave.npz --quick --steps 100 --models dynamic,concat",
     "geo100": "geo100 --data ../data/photos --vectors ../data/vectors.txt --models x,additive "
     f"--hidden 0 {ONCE}",
@@ -87,6 +90,7 @@ def contents(folder, pattern="[!.]*.*"):
         ("0.2.0", "geo100"),
         *(("0.3.0", folder) for folder in ("fields", "geo100")),
         *(("0.4.0", folder) for folder in ("fields", "compare-stores", "simulations")),
+        ("0.5.0", "devices"),
     ],
 )
 def test_a_folder_reports_again_with_no_new_run(folder):
@@ -188,6 +192,17 @@ def test_a_surrogates_folder_predicts_and_reports_as_it_did():
     )
     found = pd.read_csv("again/predicted-1.csv").drop(columns="setting of parameter 0")
     pd.testing.assert_frame_equal(found, pd.read_csv("predicted-surrogate.csv"), atol=1e-5)
+    assert main(["surrogate", "report", "surrogate"]) == 0
+
+
+@pytest.mark.parametrize("release", ["0.5.0"])
+def test_so_does_one_with_a_mesh_a_label_a_unit_and_a_logarithm():
+    line = ["surrogate", "predict", "surrogate", "--out", "again", "--at"]
+    assert main([*line, "gap=2.5 mm,wall=oak"]) == 0 and main([*line, "gap=2 cm,wall=oak"]) == 2
+    found, saved = (meshes.read(Path(name)) for name in ("again/predicted-1.vtu", "predicted.vtu"))
+    assert found.GetNumberOfCells() == 1 and found.GetCellType(0) == VTK_TRIANGLE
+    for name, values in meshes.values(saved, False).items():
+        np.testing.assert_allclose(meshes.values(found, False)[name], values, rtol=1e-4, atol=1e-9)
     assert main(["surrogate", "report", "surrogate"]) == 0
 
 
