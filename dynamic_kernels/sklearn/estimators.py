@@ -177,8 +177,12 @@ class _Estimator(BaseEstimator):
 class DynamicRegressor(RegressorMixin, _Estimator):
     """Predicts a number from a raw table, some of whose columns are a context.
 
-    It trains an ensemble of small networks that share their kernels. The context, and each
-    member's own code, change those kernels.
+    It trains an ensemble of small networks that share their kernels, as TabM does (Gorishniy et al.
+    2025). The context, and each member's own code, steer a `FiLM` layer and then residual
+    `DynamicDense` layers.
+
+    A table is small if it has under 2,000 rows, or up to 20,000 of which under 200 are outside the
+    commonest class. Five folds then choose the epoch and calibrate the outputs, and all rows train.
 
     Args:
         context: The context's columns, by name or position. Integers that recur in it are ids.

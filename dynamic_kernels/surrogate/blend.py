@@ -57,7 +57,7 @@ class Blend:
     # Each member's weight in the discord: their squared distance from the blend.
     say: np.ndarray
     direct: Interpolation
-    # Between what the networks leave of the snapshots. It is added to their prediction.
+    # Interpolates the networks' residuals, which are added to their prediction.
     residual: Interpolation
     uncertainty: Uncertainty
 

@@ -21,7 +21,7 @@ def distinct(parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     ranks = []
     for column, width in zip(parameters.T, Range.of(parameters).width, strict=True):
         values, which = np.unique(column, return_inverse=True)
-        # Neither a small value among large ones nor a clock's last digit is rounding.
+        # Rounding is relative to a value's size, but at most a small share of the column's range.
         apart = np.diff(values) > np.clip(np.abs(values[1:]), 1e-9 * width, width) * ROUNDING
         ranks.append(np.r_[0, np.cumsum(apart)][which])
     _, first, which = np.unique(np.transpose(ranks), axis=0, return_index=True, return_inverse=True)
@@ -43,7 +43,7 @@ def merged(values: np.ndarray, which: np.ndarray) -> np.ndarray:
 
 
 def _nearly_repeated(settings: np.ndarray) -> sparse.csr_array:
-    """Links within each small cluster. A long chain of close settings is a sweep, and has none."""
+    """Link settings that nearly repeat each other. A long chain of close ones is not linked."""
     z, (count, width) = Warp.first_guess(settings)(settings), settings.shape
     reach = ALIKE * count ** (-1 / width)
     pairs = KDTree(z).query_pairs(reach, output_type="ndarray")
@@ -62,7 +62,7 @@ class Design:
     settings: np.ndarray
     # Each run's setting.
     which: np.ndarray
-    # For each fold its units: the settings that repeats and groups tie together.
+    # Each fold's units. A unit lists settings that are held out together: repeats or a group.
     folds: list[list[np.ndarray]]
 
     @classmethod

@@ -5,10 +5,12 @@ from scipy.spatial import KDTree
 
 from .._utils.scaling import ROUNDING
 
-# As shares of the coordinates' size: double precision's rounding, with room to spare.
+# Points are the same within this share of the coordinates' size, however fine the mesh is.
 _SAME = 1e-11
 # A mesh of which a part moves has more than this share of nodes that only one run has.
 _MOST_LONE_NODES = 0.01
+# Each run of one mesh has at least this share of its points in common with the first run.
+_LEAST_SHARED = 0.25
 
 
 def on_one_mesh(sets: list[np.ndarray], values: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
@@ -52,6 +54,8 @@ def _places(sets: list[np.ndarray], size: float) -> tuple[np.ndarray, list[np.nd
             # Rounding must not bring a point near another node than its own.
             slack = np.clip(distances[:, 1] / 4, _SAME * size, 4 * ROUNDING * size)
             at[known] = np.where(distances[:, 0] <= slack, nearest[:, 0], -1)
+            if np.mean((at >= 0) & (at <= by_run[0].max())) < _LEAST_SHARED:
+                return None
         if (new := known & (at < 0)).any():
             keys = np.round(points[new] / (_SAME * size / 10))
             _, firsts, which = np.unique(keys, axis=0, return_index=True, return_inverse=True)

@@ -1,4 +1,4 @@
-"""The points that runs share, and the way from values on them to values between them."""
+"""The points that runs share, and interpolation between them."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -51,7 +51,8 @@ class Mesh:
             off = np.linalg.norm(expected[design.which] - points[:, some], axis=-1)
             apart = np.unique(points[0], axis=0)
             spacing = np.median(KDTree(apart).query(apart, 2)[0][:, 1])
-            # Numbers that the parameters cannot trace are of different points in each run.
+            # If the parameters cannot predict where a node lies, its number means another point
+            # in each run.
             if np.median(off) < spacing / 2:
                 tolerance = min(3 * off.max(), spacing)
                 return cls(

@@ -40,9 +40,9 @@ KERNELS: dict[str, Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]] = {
 }
 # A kernel's lengths are fitted on no more settings than this, and gaps filled in such blocks.
 MOST_AT_ONCE = 400
-# Per setting, enough for Cholesky's rounding.
+# Added to the diagonal for each setting, so that rounding cannot break Cholesky's method.
 _JITTER = 1e-14
-# In length scales.
+# The spacing of the grid in `shares`, in length scales.
 _GRID = 2.0**-16
 
 
@@ -75,7 +75,7 @@ class Warp:
 
 @dataclass(frozen=True, eq=False)
 class Process:
-    """It holds no snapshots: its methods take them, as a row for each of its `settings`."""
+    """A Gaussian process. Its methods take the snapshots, as a row for each of its `settings`."""
 
     kernel: str
     warp: Warp
@@ -193,7 +193,7 @@ class Process:
         return linalg.solve_triangular(self._cholesky, cross, lower=True, check_finite=False)
 
     def variance(self, queries: np.ndarray) -> np.ndarray:
-        """Of a new run at each query, over the kernel's own."""
+        """The variance of a new run at each query, in units of the kernel's variance."""
         unexplained = 2 - np.sum(self._explained(queries) ** 2, axis=0)
         return np.maximum(unexplained, 0) + self.noise + _JITTER * len(self.settings)
 

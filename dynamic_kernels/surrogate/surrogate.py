@@ -187,7 +187,7 @@ class Surrogate:
             sets: list[Any] = [None]
         else:
             sets = self._scaled_points(coordinates, len(settings))
-        # What single precision does to a coordinate, twice over.
+        # A point counts as a node within a few roundings of float32.
         rounding = 2**-21 * (1 + np.abs(fitted.axes.low) / fitted.axes.width)
         each_run = sets * (len(settings) // len(sets))
         kept = slice(None) if fitted.has_coordinates else 0, ... if fitted.has_quantity_axis else 0
@@ -250,7 +250,7 @@ class Surrogate:
         return surrogate
 
     def _specialized(self, parameters: Parameters) -> keras.Model:
-        """For `specialize`."""
+        """The model of stock layers that `specialize` returns."""
         fitted, settings = self._fitted, self._settings(parameters, stacklevel=4)
         if len(settings) != 1:
             raise ValueError(f"`specialize` needs one setting. Received: {len(settings)} rows")

@@ -13,7 +13,7 @@ from .process import Process, Warp
 
 # The share of validation's errors within two deviations. New runs fare a little worse.
 COVERAGE = 0.96
-# Part of each node's error is expected at any setting, and part of each setting's at any node.
+# These shares of the mean error over settings, and over nodes, are added to each local error.
 ANY_SETTING, ANY_NODE = 0.1, 0.02
 # A query is far at this many times the distance within which 95% of the runs have a neighbour,
 # but never within `NEAR` of a run. It is also far at `NEAR` outside a range. Ranges have size 1.
@@ -26,16 +26,19 @@ ALL = slice(None)
 
 @dataclass(frozen=True, eq=False)
 class Uncertainty:
-    """A variance is the guide's, times the validated errors of nearby runs over the guide's there.
+    """The variance of a prediction: that of one Gaussian process, `guide`, rescaled by validation.
 
-    So it grows away from the runs, and is large where, and near those runs at which, errors were.
+    The scale at a node is the held-out error of nearby runs there, over the process's variance at
+    those runs. So the variance grows away from the runs, and where validation found large errors.
     """
 
     guide: Process
-    squares: np.ndarray  # (settings, points, quantities)
+    # Each held-out squared error over the process's variance, as (settings, points, quantities).
+    squares: np.ndarray
+    # The distance from the nearest run up to which validation has tested predictions.
     reach: float
-    # For each quantity, how much to add of the members' discord, and between nodes of the
-    # variance among the corrections around.
+    # For each quantity, the factors of two more terms: the members' disagreement, and, between
+    # nodes, the variance among the neighbouring nodes' corrections.
     of_discord: np.ndarray
     of_unevenness: np.ndarray
 
@@ -101,14 +104,14 @@ class Uncertainty:
         return local * self.guide.variance(settings)[:, None, None] + lost
 
     def distances(self, settings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """To the nearest run, and outside each parameter's range."""
+        """Each setting's distance to the nearest run, and how far it lies outside each range."""
         z = _even(self.guide, settings)
         # Where the field changes fast, a small step outside the range is a long one.
         off_centre = np.maximum(np.abs(z - 0.5), np.abs(self.guide.warp(settings) - 0.5))
         return cdist(z, _even(self.guide, self.guide.settings)).min(axis=1), off_centre - 0.5
 
     def next_settings(self, count: int) -> np.ndarray:
-        """Those that take most from the variance of all candidates, each given the ones before.
+        """Choose settings one by one, each to lower the candidates' total variance most.
 
         Candidates lie between two runs or near one, so that they keep to what makes sense.
         """
@@ -155,7 +158,7 @@ def _keep_constraints(candidates: np.ndarray, runs: np.ndarray) -> np.ndarray:
 
 
 def _even(guide: Process, settings: np.ndarray) -> np.ndarray:
-    """In the scale over which the runs are spread, whatever the guide has learnt."""
+    """Map settings to 0 to 1, on the linear or logarithmic scale that spreads the runs evenly."""
     return Warp.first_guess(guide.settings)(settings)
 
 

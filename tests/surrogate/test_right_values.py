@@ -173,6 +173,13 @@ def test_one_mesh_is_one_mesh(fault):
     assert error(classical(TRAIN, snapshots, points).predict(TEST, x), true) < 1e-3
 
 
+def test_two_geometries_with_one_numbering_are_a_mesh_that_moves():
+    wide = np.arange(30) % 2
+    points = (X + 0.013) * (1 + 0.37 * wide[:, None])
+    surrogate = classical(np.c_[TRAIN, wide], waves(TRAIN), points[..., None])
+    np.testing.assert_allclose(surrogate.coordinates([1.5, 300, 1])[0, :, 0], points[1], atol=1e-4)
+
+
 def test_a_damaged_file_is_refused(tmp_path):
     classical(TRAIN, waves(TRAIN), X).save(path := tmp_path / "model")
     whole = path.read_bytes()
