@@ -49,6 +49,8 @@ def write(options: Options, results: pd.DataFrame) -> None:
     page.table("The concatenation that matches ours at seen settings", _matches(final))
     page.table(f"Seconds of training to the last error of {CONCAT + ADAM}", times_to_error(final))
     page.table("The searches", _searches(results), show=False)
+    for name, rows in final.groupby("dataset"):
+        page.figure(f"errors-{name}", _dots(rows), f"{name}: each seed's test error")
     page.figure("training", _curves(final), "Validation error against the time of training")
     page.write()
 
@@ -145,6 +147,29 @@ def _searches(results: pd.DataFrame) -> pd.DataFrame:
                 | {"weights": last.parameters.iloc[0], "seconds": f"{last.seconds.median():.0f}"}
             )
     return pd.DataFrame(lines)
+
+
+def _dots(final: pd.DataFrame) -> Figure:
+    """One device's test errors, with a panel for each width that has the most models."""
+    models, counts = (
+        [m for m in MODELS if m in set(final.model)],
+        final.groupby("units").model.nunique(),
+    )
+    widths = counts.index[counts == counts.max()]
+    figure, axes = panel_grid(len(widths), 2, (3.8, 2.4), sharex=True, sharey=True)
+    for ax, units in zip(axes, widths, strict=True):
+        rows = final[final.units == units]
+        for shift, (settings, column) in zip((-0.15, 0.15), ERRORS.items(), strict=True):
+            places = rows.model.map(models.index) + shift
+            ax.plot(
+                rows[column], places, "o", markersize=5, alpha=0.8, label=f"{settings} settings"
+            )
+        ax.set(title=f"GRU of {units} units", xlabel="test error, % of the signal's energy")
+        ax.set_yticks(range(len(models)), [name.replace(ADAM, " under Adam") for name in models])
+        ax.set_ylim(len(models) - 0.5, -0.5)
+        ax.grid(axis="x", alpha=0.3)
+    ax.legend(frameon=False)
+    return figure
 
 
 def _curves(final: pd.DataFrame) -> Figure:
