@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.preprocessing import TargetEncoder
+from threadpoolctl import threadpool_limits
 
 from .data import Problem
 
@@ -52,10 +53,14 @@ class Boosting:
             random_state=seed,
         )
         held_out = self.encoder.transform(self.values[validation])
-        self.model.fit(inputs, y[train], X_val=held_out, y_val=y[validation])
+        # OpenMP's threads wait for each other at every node. On a busy machine that made a fit
+        # of one second take minutes.
+        with threadpool_limits(1, "openmp"):
+            self.model.fit(inputs, y[train], X_val=held_out, y_val=y[validation])
         return {"trees": self.model.n_iter_, "seconds": round(time.perf_counter() - start, 2)}
 
     def predict(self, rows: np.ndarray, context_rows: np.ndarray) -> np.ndarray:
         own = len(self.problem.preprocessing.x)
         values = np.hstack([self.values[rows, :own], self.values[context_rows, own:]])
-        return self.model.predict(self.encoder.transform(values))
+        with threadpool_limits(1, "openmp"):
+            return self.model.predict(self.encoder.transform(values))
