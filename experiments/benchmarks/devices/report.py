@@ -151,10 +151,8 @@ def _searches(results: pd.DataFrame) -> pd.DataFrame:
 
 def _dots(final: pd.DataFrame) -> Figure:
     """One device's test errors, with a panel for each width that has the most models."""
-    models, counts = (
-        [m for m in MODELS if m in set(final.model)],
-        final.groupby("units").model.nunique(),
-    )
+    models = [model for model in MODELS if model in set(final.model)]
+    counts = final.groupby("units").model.nunique()
     widths = counts.index[counts == counts.max()]
     figure, axes = panel_grid(len(widths), 2, (3.8, 2.4), sharex=True, sharey=True)
     for ax, units in zip(axes, widths, strict=True):
@@ -165,6 +163,8 @@ def _dots(final: pd.DataFrame) -> Figure:
                 rows[column], places, "o", markersize=5, alpha=0.8, label=f"{settings} settings"
             )
         ax.set(title=f"GRU of {units} units", xlabel="test error, % of the signal's energy")
+        ax.set_xscale("log", base=2)
+        ax.xaxis.set_major_formatter("{x:g}")
         ax.set_yticks(range(len(models)), [name.replace(ADAM, " under Adam") for name in models])
         ax.set_ylim(len(models) - 0.5, -0.5)
         ax.grid(axis="x", alpha=0.3)
