@@ -23,7 +23,7 @@ test-jax: .venv/dev.installed
 	KERAS_BACKEND=jax $(PYTEST) $(PACKAGES) tests/experiments/harness
 
 test-torch: .venv/dev.installed
-	KERAS_BACKEND=torch $(PYTEST) $(PACKAGES) tests/experiments/harness tests/experiments/bench "tests/test_docs.py::test_python_examples[docs/guides/layers.md]"
+	KERAS_BACKEND=torch $(PYTEST) $(PACKAGES) $(addprefix tests/experiments/,harness bench surrogate) "tests/test_docs.py::test_python_examples[docs/guides/layers.md]"
 
 test-quick: .venv/dev.installed
 	$(PYTEST) -m "not slow"

@@ -201,6 +201,7 @@ def test_wrong_widths_and_a_needless_context():
 
 
 @pytest.mark.slow
+@pytest.mark.backend("jax", "torch")
 def test_defaults_carry_a_signal_through_ten_layers():
     pixels, labels = load_digits(return_X_y=True)
     order = np.random.default_rng(0).permutation(len(labels))

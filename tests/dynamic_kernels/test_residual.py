@@ -104,6 +104,7 @@ def test_a_new_recurrent_layer_is_its_namesake_at_a_context_of_zero(name):
 
 
 @pytest.mark.slow
+@pytest.mark.backend("jax", "torch")
 def test_under_plain_adam_it_learns_a_rule_per_id_better_than_the_concatenation():
     x, ids = normal(2048, 6), np.arange(2048) % 8
     y = (x * normal(8, 6, seed=1)[ids]).sum(axis=1)

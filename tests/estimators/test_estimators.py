@@ -80,6 +80,7 @@ def test_a_missing_or_renamed_column_is_refused_by_name(fitted, change, named):
 
 
 @pytest.mark.slow
+@pytest.mark.backend("jax", "torch")
 def test_random_state_alone_decides_and_rows_of_weight_zero_do_not_count(fitted):
     (frame, y), state = sales(), random.getstate()
     again = clone(fitted).fit(frame, np.where(np.arange(600) < 500, y, 0), np.arange(600) < 500)
@@ -100,7 +101,7 @@ def test_weights_tip_a_classifier_which_stops_early_on_noise():
 
 
 @pytest.mark.slow
-@compiled
+@pytest.mark.backend("jax")
 def test_a_parallel_search_over_a_pipeline_keeps_the_classes_type():
     frame, y = sales()
     pipeline = make_pipeline(

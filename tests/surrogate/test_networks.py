@@ -15,6 +15,7 @@ BETWEEN, FINE = np.linspace(0.4, 1.6, 11), np.linspace(0, 2, 120)
 
 
 @pytest.mark.slow
+@pytest.mark.backend("jax", "torch")
 def test_the_networks_move_a_front_that_interpolation_smears():
     surrogate, true = with_networks(), front(BETWEEN, FINE)
     positions = np.linspace(0.3, 1.7, 9)

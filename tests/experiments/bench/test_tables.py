@@ -7,6 +7,8 @@ from dynamic_kernels_experiments.benchmarks.bench import public_tables, tables
 from dynamic_kernels_experiments.benchmarks.bench.public_tables import TEST, TRAIN
 from scipy import stats
 
+pytestmark = pytest.mark.backend("torch")
+
 
 @pytest.mark.slow
 def test_the_public_tables_follow_the_protocol(shared_data):

@@ -18,6 +18,8 @@ from vtkmodules.vtkFiltersGeneral import vtkImageDataToPointSet
 from vtkmodules.vtkFiltersSources import vtkCellTypeSource, vtkPlaneSource
 from vtkmodules.vtkIOLegacy import vtkDataSetWriter
 
+pytestmark = pytest.mark.backend("torch")
+
 NAMES = ["p", "T", "k", "omega", "nut"]
 FORMATS = {
     "vtu": "UnstructuredGrid",

@@ -13,6 +13,8 @@ from dynamic_kernels_experiments.surrogate import results
 
 import dynamic_kernels as dk
 
+pytestmark = pytest.mark.backend("torch")
+
 GAPS = np.array([30.0, 10, 50, 20, 70, 40, 80, 60])
 TABLE = pd.DataFrame({"run": [f"run{k}" for k in range(8)], "gap": GAPS})
 
