@@ -81,7 +81,7 @@ def visible_pairs(
 
 
 def attention_scores(q: Tensor, k: Tensor, visible: Tensor | None) -> Tensor:
-    logits = ops.einsum("bthk,bshk->bhts", q / math.sqrt(q.shape[-1]), k)
+    logits = ops.einsum("bthk,bshk->bhts", q * q.shape[-1] ** -0.5, k)
     if visible is None:
         return ops.softmax(logits)
     # Low enough to vanish in the softmax, and still finite in half precision.
