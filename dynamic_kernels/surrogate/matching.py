@@ -45,7 +45,8 @@ def on_one_mesh(sets: list[np.ndarray], values: np.ndarray) -> tuple[np.ndarray,
 
 def _places(sets: list[np.ndarray], size: float) -> tuple[np.ndarray, list[np.ndarray]] | None:
     """The different places of all runs' points, and each point's place: -1 if it has none."""
-    places, tree, by_run = sets[0][:0], None, []
+    places, tree = sets[0][:0], None
+    by_run: list[np.ndarray] = []
     for points in sets:
         known, at = ~np.isnan(points).any(axis=1), np.full(len(points), -1, "int32")
         if len(places):
