@@ -1,5 +1,6 @@
 """Every model on every data set, whole and with few runs."""
 
+import functools
 import time
 import warnings
 from collections.abc import Mapping
@@ -69,19 +70,30 @@ def _problem(form: str, train: Runs, test: Runs) -> Problem:
     return Problem.scaled("", coordinates, features, parameters, snapshots, part)
 
 
-def _tuned(
-    plan: Plan, problem: Problem, recipe: Recipe, seed: int
-) -> tuple[training.Learner, float]:
-    """Return a learner, and the rate at which it does best on an eighth of the training runs."""
-    learner = training.Learner(plan, recipe)
-    rows = np.random.default_rng(0).permutation(problem.rows(TRAIN))
-    held, seen = np.split(rows, [max(len(rows) // 8, 3)])
+class Tuned:
+    """Trains at the rate that does best on an eighth of the training runs."""
 
-    def held_out_error(rate: float) -> float:
-        learner.learn(problem, seen, rate, seed)
-        return np.std(learner.predict(problem, held) - problem.values[held])
+    def __init__(self, plan: Plan, problem: Problem, recipe: Recipe, seed: int) -> None:
+        self.learner, self.halvings = training.Learner(plan, recipe), recipe.most_doublings
+        rows = np.random.default_rng(0).permutation(problem.rows(TRAIN))
+        held, seen = np.split(rows, [max(len(rows) // 8, 3)])
+        error_at = functools.cache(lambda rate: self._error(problem, seen, held, rate, seed))
+        self.rate = best_rate(error_at, recipe.first_rate, recipe.most_doublings)
+        self.held_out_error = error_at(self.rate)
 
-    return learner, best_rate(held_out_error, recipe.first_rate, recipe.most_doublings)
+    def _error(
+        self, problem: Problem, seen: np.ndarray, scored: np.ndarray, rate: float, seed: int
+    ) -> float:
+        self.learner.learn(problem, seen, rate, seed)
+        return np.std(self.learner.predict(problem, scored) - problem.values[scored])
+
+    def learn(self, problem: Problem, seed: int) -> float:
+        """Return the rate used. The best one may diverge with another seed, and is then halved."""
+        rows = problem.rows(TRAIN)
+        for rate in self.rate / 2.0 ** np.arange(self.halvings + 1):
+            if self._error(problem, rows, rows, rate, seed) <= 2 * self.held_out_error:
+                break
+        return rate
 
 
 class Contest:
@@ -122,11 +134,9 @@ class Contest:
         problem = _problem(form, train, test)
         plan = Plan(form, problem.sizes, width, depth=depth)
         if run.model in settings.TUNED:
-            learner, rate = self.shared = self.shared or _tuned(
-                plan, problem, self.recipe, run.seed
-            )
-            learner.learn(problem, problem.rows(TRAIN), rate, run.seed)
-            model, found = learner.trainer.model, {"choice": f"rate {rate:g}"}
+            self.shared = self.shared or Tuned(plan, problem, self.recipe, run.seed)
+            found = {"choice": f"rate {self.shared.learn(problem, run.seed):g}"}
+            model = self.shared.learner.trainer.model
         else:
             model, found = training.plain_fit(plan, problem, self.recipe, run.seed), {}
         return problem.scaling.undo(training.predict(model, problem, problem.rows(TEST))), found

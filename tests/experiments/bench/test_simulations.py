@@ -1,10 +1,12 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 from dynamic_kernels_experiments.benchmarks import training
 from dynamic_kernels_experiments.benchmarks.problem import Problem
 from dynamic_kernels_experiments.benchmarks.settings import Recipe
-from dynamic_kernels_experiments.benchmarks.simulations import data, report
+from dynamic_kernels_experiments.benchmarks.simulations import data, experiment, report
 from dynamic_kernels_experiments.cli import main
 
 from ...surrogate.helpers import TEST, TRAIN, X, waves
@@ -84,3 +86,22 @@ def test_the_command_trains_reports_and_resumes(shared_data, tmp_path, capsys, m
     assert "| dynamic_mlp_tuned | concat_tuned |" in (tmp_path / "report.md").read_text("utf-8")
     assert (tmp_path / "shock.png").exists()
     assert main(line) == 0 and "7 of 7 runs are done" in capsys.readouterr().err
+
+
+def test_a_tuned_run_that_diverges_with_another_seed_is_repeated_at_half_the_rate(monkeypatch):
+    class Learner:
+        """Does best at a rate of 0.016, at which seed 1 diverges."""
+
+        def __init__(self, plan, recipe):
+            self.error = None
+
+        def learn(self, problem, rows, rate, seed):
+            self.error = np.nan if seed == 1 and rate > 0.01 else 1 + abs(np.log(rate / 0.016))
+
+        def predict(self, problem, rows):
+            return np.tile([self.error, -self.error], (len(rows), 1))
+
+    monkeypatch.setattr(experiment.training, "Learner", Learner)
+    problem = SimpleNamespace(rows=lambda part: np.arange(16), values=np.zeros((16, 2)))
+    tuned = experiment.Tuned(None, problem, experiment.Recipe(), seed=0)
+    assert [tuned.learn(problem, seed) for seed in (0, 1)] == [0.016, 0.008]
